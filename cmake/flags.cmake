@@ -1,0 +1,30 @@
+# VIT_CPU_FLAGS: the instruction set of the CPU's ops. VIT_OPTIMIZE_FLAGS: those of vit::compiled.
+
+if(CMAKE_CROSSCOMPILING)
+  set(default_cpu baseline)
+else()
+  set(default_cpu native)
+endif()
+set(VIT_CPU ${default_cpu} CACHE STRING "The instruction set: native, avx2 or baseline")
+set_property(CACHE VIT_CPU PROPERTY STRINGS native avx2 baseline)
+
+if(VIT_CPU STREQUAL "baseline")
+  set(VIT_CPU_FLAGS "")
+elseif(NOT VIT_CPU MATCHES "^(native|avx2)$")
+  message(FATAL_ERROR "VIT_CPU must be native, avx2 or baseline, not '${VIT_CPU}'")
+elseif(MSVC)
+  set(VIT_CPU_FLAGS /arch:AVX2)
+elseif(VIT_CPU STREQUAL "avx2")
+  set(VIT_CPU_FLAGS -mavx2 -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  set(VIT_CPU_FLAGS -march=native -mprefer-vector-width=512)
+else()
+  set(VIT_CPU_FLAGS "")  # Arm's baseline has NEON
+endif()
+
+if(NOT MSVC)
+  set(VIT_OPTIMIZE_FLAGS -O3 -fno-math-errno -fno-semantic-interposition CACHE STRING "For vit::compiled")
+  if(PROJECT_IS_TOP_LEVEL)
+    add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+  endif()
+endif()

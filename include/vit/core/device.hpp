@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+#include "vit/core/error.hpp"
+#include "vit/core/memory_pool.hpp"
+
+namespace vit {
+
+class Backend;
+
+/// A device's memory and identity. Its arithmetic is its `Backend`.
+class Driver {
+ public:
+  Driver(std::string name, bool is_host) : name_(std::move(name)), is_host_(is_host) {}
+  virtual ~Driver() = default;
+
+  const std::string& name() const { return name_; }
+  bool is_host() const { return is_host_; }
+
+  virtual std::string description() const = 0;
+  virtual const Backend& backend() const = 0;
+  virtual MemoryPool& pool() = 0;
+
+  /// Either side may be on the host.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(void* data, std::size_t bytes) = 0;
+
+ private:
+  std::string name_;
+  bool is_host_;
+};
+
+/// Where a tensor lives and its ops run.
+class Device {
+ public:
+  /// Starts a driver on first use. It throws an `Error` if the machine cannot run it.
+  using Open = Driver& (*)();
+
+  explicit Device(Driver& driver) : driver_(&driver) {}
+
+  static Device cpu() {
+    static const Device device = named("cpu");
+    return device;
+  }
+
+  /// An accelerator if the program has one that works, else the CPU.
+  static Device best() {
+    for (const auto& [name, open] : registry()) {
+      try {
+        if (name != "cpu") return Device(open());
+      } catch (const Error&) {
+        continue;
+      }
+    }
+    return cpu();
+  }
+
+  /// "cpu", "cuda", or "auto" for the best one.
+  static Device named(std::string_view name) {
+    if (name == "auto") return best();
+    const auto found = registry().find(name);
+    require(found != registry().end(), "Device: this program was built without a '", name,
+            "' back end");
+    return Device(found->second());
+  }
+
+  /// Makes a back end known. Call it before `main`.
+  static bool add(const std::string& name, Open open) {
+    return registry().emplace(name, open).second;
+  }
+
+  const std::string& name() const { return driver_->name(); }
+  std::string description() const { return driver_->description(); }
+  bool is_host() const { return driver_->is_host(); }
+  Driver& driver() const { return *driver_; }
+  const Backend& backend() const { return driver_->backend(); }
+
+  MemoryStats memory_stats() const { return driver_->pool().stats(); }
+  void release_cached_memory() const { driver_->pool().release_cache(); }
+
+  bool operator==(const Device&) const = default;
+
+  friend std::ostream& operator<<(std::ostream& out, const Device& device) {
+    return out << device.name();
+  }
+
+ private:
+  static std::map<std::string, Open, std::less<>>& registry() {
+    static std::map<std::string, Open, std::less<>> drivers;
+    return drivers;
+  }
+
+  Driver* driver_;
+};
+
+}  // namespace vit

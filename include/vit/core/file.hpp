@@ -1,0 +1,122 @@
+/// Files that are read with clear errors, and written whole or not at all.
+#pragma once
+
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "vit/core/error.hpp"
+#include "vit/core/os.hpp"
+
+namespace vit {
+
+using Path = std::filesystem::path;
+
+/// Throws "cannot <action> <path>: <the system's reason>" unless `ok`.
+inline void require_io(bool ok, const char* action, const Path& path) {
+  const int cause = errno;
+  if (!ok) fail("cannot ", action, ' ', path, ": ", std::generic_category().message(cause));
+}
+
+inline void create_folder(const Path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("cannot create the folder ", folder, ": ", error.message());
+}
+
+class InputFile {
+ public:
+  explicit InputFile(Path path) : path_(std::move(path)) {
+    std::error_code error;
+    size_ = std::filesystem::file_size(path_, error);
+    if (error) fail("cannot read ", path_, ": ", error.message());
+    stream_.open(path_, std::ios::binary);
+    require_io(stream_.is_open(), "read", path_);
+  }
+
+  const Path& path() const { return path_; }
+  std::uint64_t size() const { return size_; }
+
+  void read(void* to, std::uint64_t offset, std::uint64_t bytes) {
+    stream_.seekg(static_cast<std::streamoff>(offset));
+    stream_.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes));
+    require(stream_.good(), path_, " is cut short: it ends before byte ", offset + bytes);
+  }
+
+ private:
+  Path path_;
+  std::uint64_t size_ = 0;
+  std::ifstream stream_;
+};
+
+inline std::string read_file(const Path& path, std::uint64_t most_bytes) {
+  InputFile file(path);
+  require(file.size() <= most_bytes, path, " has ", file.size(), " bytes; the limit is ",
+          most_bytes);
+  std::string content(file.size(), '\0');
+  file.read(content.data(), 0, content.size());
+  return content;
+}
+
+/// Writes beside its target and takes the target's place on `commit`. Until then, whatever happens
+/// to the process or the disk, the target stays as it was.
+class AtomicFile {
+ public:
+  static constexpr std::string_view kExtension = ".partial";
+
+  explicit AtomicFile(Path target)
+      : target_(std::move(target)),
+        partial_(Path(target_) +=
+                 text('.', os::process_id(), '-', static_cast<const void*>(this), kExtension)),
+        file_(os::open(partial_, "wb")) {
+    require_io(file_ != nullptr, "write", target_);
+  }
+
+  ~AtomicFile() {
+    file_.reset();
+    std::error_code ignored;
+    std::filesystem::remove(partial_, ignored);
+  }
+
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  /// Where the bytes are until `commit`.
+  const Path& partial_path() const { return partial_; }
+
+  void write(const void* data, std::size_t bytes) {
+    require_io(std::fwrite(data, 1, bytes, file_.get()) == bytes, "write", target_);
+  }
+
+  void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+
+  /// Ends the writing, and is the last step that a full disk can fail. `commit` implies it.
+  void finish() {
+    if (file_ != nullptr) require_io(os::sync(file_.get()), "write", target_);
+    file_.reset();
+  }
+
+  void commit() {
+    finish();
+    std::error_code error;
+    std::filesystem::rename(partial_, target_, error);
+    if (error) fail("cannot write ", target_, ": ", error.message());
+  }
+
+ private:
+  Path target_;
+  Path partial_;
+  os::File file_;
+};
+
+inline void write_file(const Path& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+}  // namespace vit

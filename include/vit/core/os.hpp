@@ -1,0 +1,36 @@
+/// Every call to the operating system that the standard library does not cover.
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+#include "vit/core/api.hpp"
+
+namespace vit::os {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, CloseFile>;
+
+/// The cores that this process may use, within its affinity mask and its container's quota.
+VIT_API int available_cores();
+
+VIT_API int process_id();
+VIT_API bool stdout_is_terminal();
+
+/// `fopen` for a path in any script. On failure the file is null and `errno` says why.
+VIT_API File open(const std::filesystem::path& path, const char* mode);
+
+/// Waits until the file's bytes are on the disk. On failure `errno` says why.
+VIT_API bool sync(std::FILE* file);
+
+/// Takes the file for this process until it is closed or the process dies. False if it is taken.
+VIT_API bool try_lock(std::FILE* file);
+
+}  // namespace vit::os
+
+#ifndef VIT_COMPILED
+#include "vit/core/os.impl.hpp"
+#endif

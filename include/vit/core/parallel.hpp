@@ -1,0 +1,52 @@
+/// All of the library's threading. Work is cut into parts by its size and the thread count alone,
+/// never by timing, so results repeat bit for bit.
+#pragma once
+
+#include <algorithm>
+
+#include "vit/core/api.hpp"
+#include "vit/core/function_ref.hpp"
+#include "vit/core/shape.hpp"
+
+namespace vit {
+
+inline constexpr int kMaxThreads = 1024;
+
+/// The most threads that one call uses. It starts at the number of available cores.
+VIT_API int num_threads();
+VIT_API void set_num_threads(int threads);
+
+/// Into how many parts to cut `items` that cost about `cost_each` float operations: one a thread,
+/// fewer if there is too little work to pay for them, and one inside another parallel call.
+VIT_API int parallel_parts(Index items, Index cost_each);
+
+/// Runs `part(0)` to `part(parts - 1)`, each on a thread of its own where one is free.
+/// An exception from a part is rethrown here, after all parts have ended.
+VIT_API void run_parts(int parts, FunctionRef<void(int)> part);
+
+/// The items [begin, end).
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  constexpr Index size() const { return end - begin; }
+
+  /// One of `parts` near-equal pieces.
+  constexpr Range piece(Index part, Index parts) const {
+    return {begin + size() * part / parts, begin + size() * (part + 1) / parts};
+  }
+};
+
+/// Calls `body(range)` on pieces that together cover [0, items).
+template <class Body>
+void parallel_for(Index items, Index cost_each, const Body& body) {
+  const int parts = parallel_parts(items, cost_each);
+  if (parts == 1) return body(Range{0, items});
+  run_parts(parts, [&](int part) { body(Range{0, items}.piece(part, parts)); });
+}
+
+}  // namespace vit
+
+#ifndef VIT_COMPILED
+#include "vit/core/parallel.impl.hpp"
+#endif

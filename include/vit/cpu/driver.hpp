@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstring>
+#include <new>
+#include <string>
+
+#include "vit/core/device.hpp"
+#include "vit/cpu/backend.hpp"
+
+namespace vit::cpu {
+
+class CpuDriver final : public Driver {
+ public:
+  /// The one driver. It is never destroyed, because static tensors may outlive any static object.
+  static Driver& open() {
+    static Driver& driver = *new CpuDriver;
+    return driver;
+  }
+
+  std::string description() const override { return text("cpu (", instruction_set(), ")"); }
+  const Backend& backend() const override { return backend_; }
+  MemoryPool& pool() override { return pool_; }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    std::memmove(to, from, bytes);
+  }
+  void zero(void* data, std::size_t bytes) override { std::memset(data, 0, bytes); }
+
+ private:
+  static constexpr std::align_val_t kCacheLine{64};
+
+  CpuDriver() : Driver("cpu", true) {}
+
+  static void* allocate(std::size_t bytes) {
+    void* block = operator new(bytes, kCacheLine, std::nothrow);
+    require(block != nullptr, "cpu: out of memory for a tensor of ", bytes, " bytes");
+    return block;
+  }
+
+  static void release(void* block) { operator delete(block, kCacheLine); }
+
+  const Backend& backend_ = cpu::backend();
+  MemoryPool pool_{allocate, release};
+};
+
+}  // namespace vit::cpu

@@ -1,0 +1,120 @@
+/// The matrix product of any size: threads, blocks that fit the caches, and packing.
+/// Each element is summed in the order of the depth, so no blocking changes the result.
+#pragma once
+
+#include <memory>
+
+#include "vit/core/parallel.hpp"
+#include "vit/cpu/product_tile.hpp"
+
+namespace vit::cpu {
+
+/// Called on each finished piece of the result, while it is still in the first-level cache.
+using Epilogue = FunctionRef<void(Range rows, Range columns)>;
+
+namespace detail {
+
+inline constexpr Index kBlockDepth = 384;
+inline constexpr Index kBlockRows = 384;
+inline constexpr Index kEpilogueRows = 24;
+
+/// A stride past which a column's elements crowd a few cache sets and many pages.
+inline constexpr Index kLongStride = 256;
+
+struct alignas(64) PackedOperands {
+  static constexpr Index kAStride = kBlockDepth + kLanes;
+  float a[kBlockRows * kAStride];
+  float b[kBlockDepth * kPanelWidth];
+};
+
+inline PackedOperands& packed_operands() {
+  // NOLINTNEXTLINE(modernize-make-unique): zeroing would touch pages that small models never use
+  thread_local const std::unique_ptr<PackedOperands> buffers(new PackedOperands);
+  return *buffers;
+}
+
+/// A block of at most kBlockRows and kBlockDepth, at (`first_row`, `first_column`) of the whole
+/// result.
+inline void multiply_block(Product p, Index first_row, Index first_column, Epilogue epilogue) {
+  PackedOperands& packed = packed_operands();
+  if (p.a.column_stride > kLongStride && p.columns > 2 * kPanelWidth) {
+    p.a = pack({packed.a, PackedOperands::kAStride}, p.a, p.rows, p.depth);
+  }
+  for (Index column = 0; column < p.columns; column += kPanelWidth) {
+    const Range columns{column, std::min(column + kPanelWidth, p.columns)};
+    Product panel = p.block({0, p.rows}, columns);
+    const bool usable_in_place = p.b.column_stride == 1 && panel.columns % kLanes == 0;
+    const bool worth_packing = p.b.row_stride > kLongStride / 2 && p.rows > kEpilogueRows;
+    if (!usable_in_place || worth_packing) {
+      panel.b = pack({packed.b, round_up(panel.columns, kLanes)}, panel.b, p.depth, panel.columns);
+    }
+    if (!epilogue) {
+      multiply_in_cache(panel);
+      continue;
+    }
+    for (Index row = 0; row < p.rows; row += kEpilogueRows) {
+      const Range rows{row, std::min(row + kEpilogueRows, p.rows)};
+      multiply_in_cache(panel.block(rows, {0, panel.columns}));
+      epilogue({first_row + rows.begin, first_row + rows.end},
+               {first_column + columns.begin, first_column + columns.end});
+    }
+  }
+}
+
+inline void multiply_part(const Product& whole, Range rows, Range columns, Epilogue epilogue) {
+  if (rows.size() == 0 || columns.size() == 0) return;
+  const Index row_blocks = ceil_div(rows.size(), kBlockRows);
+  const Index block_depth =
+      round_up(ceil_div(whole.depth, ceil_div(whole.depth, kBlockDepth)), kLanes);
+  for (Index row_block = 0; row_block < row_blocks; ++row_block) {
+    const Range block_rows = rows.piece(row_block, row_blocks);
+    for (Index k = 0; k < whole.depth; k += block_depth) {
+      Product block = whole.block(block_rows, columns);
+      block.depth = std::min(block_depth, whole.depth - k);
+      block.a = block.a.from(0, k);
+      block.b = block.b.from(k, 0);
+      if (k > 0) block.start = block.c;
+      const bool last = k + block.depth == whole.depth;
+      multiply_block(block, block_rows.begin, columns.begin, last ? epilogue : Epilogue{});
+    }
+  }
+}
+
+/// Into how many bands of columns to cut the result, so that the slowest of `parts` ends soonest.
+inline int best_column_bands(const Product& p, int parts) {
+  constexpr Index kRowsThatPackingCosts = 16;
+  int best = 1;
+  Index least = 0;
+  for (int bands = 1; bands <= parts; ++bands) {
+    const Index columns =
+        std::min(ceil_div(ceil_div(p.columns, kPanelWidth), bands) * kPanelWidth, p.columns);
+    const Index cost =
+        (ceil_div(p.rows, parts / bands) + kRowsThatPackingCosts) * (columns + kLanes);
+    if (bands == 1 || cost < least) {
+      best = bands;
+      least = cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace detail
+
+/// Computes `p`, whose depth is at least 1. Either the rows or the columns of `a` and `b` are
+/// contiguous.
+inline void multiply(const Product& p, Epilogue epilogue = {}) {
+  const Index panels = ceil_div(p.columns, kPanelWidth);
+  const int parts = parallel_parts(p.rows * panels, 2 * p.depth * std::min(p.columns, kPanelWidth));
+  if (parts == 1) return detail::multiply_part(p, {0, p.rows}, {0, p.columns}, epilogue);
+
+  const int column_bands = detail::best_column_bands(p, parts);
+  const int row_bands = parts / column_bands;
+  run_parts(row_bands * column_bands, [&](int part) {
+    const Range band = Range{0, panels}.piece(part % column_bands, column_bands);
+    detail::multiply_part(p, Range{0, p.rows}.piece(part / column_bands, row_bands),
+                          {band.begin * kPanelWidth, std::min(band.end * kPanelWidth, p.columns)},
+                          epilogue);
+  });
+}
+
+}  // namespace vit::cpu

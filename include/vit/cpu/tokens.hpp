@@ -1,0 +1,117 @@
+/// The ops that move data between images, patches and tokens.
+#pragma once
+
+#include "vit/cpu/elementwise.hpp"
+
+namespace vit::cpu {
+namespace detail {
+
+/// Calls `visit(offset in the images, offset in the patches)` for each row of pixels of each patch.
+template <class Visit>
+void for_each_patch_row(const Shape& images, Index patch, const Visit& visit) {
+  const Index channels = images[1];
+  const Index height = images[2];
+  const Index width = images[3];
+  parallel_for(images[0], kPassCost * channels * height * width, [=](Range samples) {
+    Index in_patches = samples.begin * channels * height * width;
+    for (Index sample = samples.begin; sample < samples.end; ++sample) {
+      for (Index top = 0; top < height; top += patch) {
+        for (Index left = 0; left < width; left += patch) {
+          for (Index channel = 0; channel < channels; ++channel) {
+            Index in_images = ((sample * channels + channel) * height + top) * width + left;
+            for (Index y = 0; y < patch; ++y, in_images += width, in_patches += patch) {
+              visit(in_images, in_patches);
+            }
+          }
+        }
+      }
+    }
+  });
+}
+
+/// A tensor as one row a sample.
+inline Matrix by_sample(const Tensor& x) { return {x.data(), x.size() / x.dim(0)}; }
+
+/// Calls `body(sample)`, which passes over `elements` elements.
+template <class Body>
+void for_each_sample(Index batch, Index elements, const Body& body) {
+  parallel_for(batch, kPassCost * elements, [&](Range samples) {
+    for (Index sample = samples.begin; sample < samples.end; ++sample) body(sample);
+  });
+}
+
+}  // namespace detail
+
+inline Tensor patchify(const Tensor& images, Index patch) {
+  Tensor patches =
+      images.empty_like({images.dim(0), images.dim(2) / patch * (images.dim(3) / patch),
+                         images.dim(1) * patch * patch});
+  detail::for_each_patch_row(
+      images.shape(), patch,
+      [to = patches.data(), from = images.data(), patch](Index pixel, Index element) {
+        copy(to + element, from + pixel, patch);
+      });
+  return patches;
+}
+
+inline Tensor unpatchify(const Tensor& patches, const Shape& shape, Index patch) {
+  Tensor images = patches.empty_like(shape);
+  detail::for_each_patch_row(
+      shape, patch, [to = images.data(), from = patches.data(), patch](Index pixel, Index element) {
+        copy(to + pixel, from + element, patch);
+      });
+  return images;
+}
+
+inline Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
+                           const Tensor& positions) {
+  const Index width = patches.dim(2);
+  Tensor tokens = patches.empty_like(patches.shape().with(1, patches.dim(1) + 1));
+  const Matrix x = detail::by_sample(patches);
+  const Matrix y = detail::by_sample(tokens);
+  const float* first = class_token.data();
+  const float* table = positions.data();
+  detail::for_each_sample(tokens.dim(0), y.row_stride, [&](Index sample) {
+    transform(y.row(sample), width, std::plus{}, first, table);
+    transform(y.row(sample) + width, x.row_stride, std::plus{}, x.row(sample), table + width);
+  });
+  return tokens;
+}
+
+inline Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+                                    const Tensor& positions_gradient) {
+  const Index batch = dy.dim(0);
+  const Index width = dy.dim(2);
+  const Matrix from = detail::by_sample(dy);
+  if (class_token_gradient.defined())
+    add_column_sums(class_token_gradient.data(), from, batch, width);
+  if (positions_gradient.defined()) {
+    parallel_add_column_sums(positions_gradient.data(), from, batch, from.row_stride);
+  }
+  Tensor dx = dy.empty_like(dy.shape().with(1, dy.dim(1) - 1));
+  const Matrix to = detail::by_sample(dx);
+  detail::for_each_sample(batch, to.row_stride, [&](Index sample) {
+    copy(to.row(sample), from.row(sample) + width, to.row_stride);
+  });
+  return dx;
+}
+
+inline Tensor first_tokens(const Tensor& x, Index count) {
+  Tensor first = x.empty_like(x.shape().with(1, count));
+  const Matrix from = detail::by_sample(x);
+  const Matrix to = detail::by_sample(first);
+  detail::for_each_sample(x.dim(0), to.row_stride, [&](Index sample) {
+    copy(to.row(sample), from.row(sample), to.row_stride);
+  });
+  return first;
+}
+
+inline void add_to_first_tokens(const Tensor& x, const Tensor& first) {
+  const Matrix to = detail::by_sample(x);
+  const Matrix from = detail::by_sample(first);
+  detail::for_each_sample(x.dim(0), from.row_stride, [&](Index sample) {
+    transform(to.row(sample), from.row_stride, std::plus{}, to.row(sample), from.row(sample));
+  });
+}
+
+}  // namespace vit::cpu

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "vit/data/dataset.hpp"
+
+namespace vit {
+
+struct Batch {
+  Tensor images;  ///< [B, ...]
+  Tensor labels;  ///< [B], int32
+};
+
+/// The samples at these indices. Augmentation depends on the key and each sample's index alone.
+inline Batch load_batch(const Dataset& data, std::span<const Index> indices, RandomKey key = {}) {
+  const Index count = std::ssize(indices);
+  const Shape shape = data.sample_shape();
+  Batch batch{Tensor::empty(shape.stacked(count)), Tensor::empty({count}, DType::i32)};
+  const std::span<float> images = batch.images.values();
+  const std::span<std::int32_t> labels = batch.labels.values<std::int32_t>();
+  const Index elements = shape.elements();
+
+  parallel_for(count, 20 * elements, [&](Range range) {
+    constexpr Index kAhead = 4;
+    for (Index i = range.begin; i < std::min(range.begin + kAhead, range.end); ++i)
+      data.prefetch(indices[i]);
+    for (Index i = range.begin; i < range.end; ++i) {
+      if (i + kAhead < range.end) data.prefetch(indices[i + kAhead]);
+      Random random(key[indices[i]]);
+      data.read(indices[i], random, images.subspan(i * elements, elements));
+      labels[i] = data.label(indices[i]);
+    }
+  });
+  return batch;
+}
+
+/// One pass over a data set: its order, and the key of its augmentation.
+struct Epoch {
+  Epoch(Index samples, std::uint64_t seed, Index number, bool shuffle)
+      : order(samples), augmentation(key_for(RandomUse::augmentation, seed)[number]) {
+    std::iota(order.begin(), order.end(), 0);
+    if (!shuffle) return;
+    // Not std::shuffle, whose result differs between standard libraries.
+    Random random(key_for(RandomUse::shuffle, seed)[number]);
+    for (Index i = samples - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+  }
+
+  /// The indices of one batch. The last one may be short.
+  std::span<const Index> batch(Index index, Index batch_size) const {
+    const Index first = index * batch_size;
+    return std::span(order).subspan(first, std::min(batch_size, std::ssize(order) - first));
+  }
+
+  std::vector<Index> order;
+  RandomKey augmentation;
+};
+
+struct LoaderOptions {
+  Index batch_size = 64;
+  bool shuffle = true;
+  std::uint64_t seed = 0;
+};
+
+/// Batches for a range-based `for`. Each such loop is the next epoch, with an order of its own.
+class DataLoader {
+ public:
+  explicit DataLoader(const Dataset& data, const LoaderOptions& options = {})
+      : data_(data), options_(options) {
+    require(options.batch_size > 0, "DataLoader: batch_size must be positive, not ",
+            options.batch_size);
+  }
+  explicit DataLoader(const Dataset&&, const LoaderOptions& = {}) = delete;
+
+  class Iterator {
+   public:
+    Batch operator*() const {
+      return load_batch(loader_->data_, epoch_.batch(index_, loader_->options_.batch_size),
+                        epoch_.augmentation);
+    }
+    Iterator& operator++() {
+      ++index_;
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t /*end*/) const { return index_ == loader_->size(); }
+
+   private:
+    friend DataLoader;
+    Iterator(const DataLoader& loader, Epoch epoch) : loader_(&loader), epoch_(std::move(epoch)) {}
+
+    const DataLoader* loader_;
+    Epoch epoch_;
+    Index index_ = 0;
+  };
+
+  /// The batches in an epoch.
+  Index size() const { return ceil_div(data_.size(), options_.batch_size); }
+
+  /// Chooses the epoch that the next loop gives.
+  void set_epoch(Index epoch) { next_epoch_ = epoch; }
+
+  Iterator begin() {
+    return {*this, Epoch(data_.size(), options_.seed, next_epoch_++, options_.shuffle)};
+  }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  const Dataset& data_;
+  LoaderOptions options_;
+  Index next_epoch_ = 0;
+};
+
+}  // namespace vit

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "vit/nn/transformer_block.hpp"
+
+namespace vit {
+
+/// A Vision Transformer's shape. The defaults are ViT-Base/16.
+struct ViTConfig {
+  int image_size = 224;
+  int patch_size = 16;
+  int num_classes = 1000;
+  int embed_dim = 768;
+  int depth = 12;
+  int num_heads = 12;
+  double mlp_ratio = 4;
+  double dropout = 0.1;
+  int in_channels = 3;
+  int mlp_dim = 0;  ///< the MLP's width; 0 takes it from `mlp_ratio`
+  double drop_path =
+      0;  ///< stochastic depth in the last block; it rises evenly from 0 in the first
+  double layer_norm_eps = LayerNorm::kDefaultEps;
+
+  static constexpr int kMostBlocks = 1024;
+  static constexpr int kLargestSize = 1
+                                      << 20;  ///< of any other whole number here, and of the tokens
+  static constexpr double kMostParameters = 0x1p35;
+
+  static ViTConfig tiny(int patch_size = 16) { return sized(patch_size, 192, 12, 3); }
+  static ViTConfig small(int patch_size = 16) { return sized(patch_size, 384, 12, 6); }
+  static ViTConfig base(int patch_size = 16) { return sized(patch_size, 768, 12, 12); }
+  static ViTConfig large(int patch_size = 16) { return sized(patch_size, 1024, 24, 16); }
+
+  /// Calls `visit(name, field)` for each field of a config, const or not.
+  template <class Config, class Visit>
+  static void for_each_field(Config& config, const Visit& visit) {
+    visit("image_size", config.image_size);
+    visit("patch_size", config.patch_size);
+    visit("num_classes", config.num_classes);
+    visit("embed_dim", config.embed_dim);
+    visit("depth", config.depth);
+    visit("num_heads", config.num_heads);
+    visit("mlp_ratio", config.mlp_ratio);
+    visit("dropout", config.dropout);
+    visit("in_channels", config.in_channels);
+    visit("mlp_dim", config.mlp_dim);
+    visit("drop_path", config.drop_path);
+    visit("layer_norm_eps", config.layer_norm_eps);
+  }
+
+  Index num_patches() const { return Index{image_size / patch_size} * (image_size / patch_size); }
+  Index num_tokens() const { return 1 + num_patches(); }
+  Index hidden_dim() const { return mlp_dim != 0 ? mlp_dim : mlp_width(embed_dim, mlp_ratio); }
+
+  /// Every reason why no model can be built from this config.
+  std::vector<std::string> problems() const {
+    std::vector<std::string> found;
+    const auto check = [&](bool holds, const auto&... parts) {
+      if (!holds) found.push_back(text(parts...));
+    };
+    for_each_field(*this, [&]<class T>(std::string_view name, T value) {
+      if (!std::is_integral_v<T> || (name == "mlp_dim" && value == 0)) return;
+      const int most = name == "depth" ? kMostBlocks : kLargestSize;
+      check(value >= 1 && value <= most, name, " must be between 1 and ", most, ", not ", value);
+    });
+    check(dropout >= 0 && dropout < 1, "dropout must be at least 0 and below 1, not ", dropout);
+    check(drop_path >= 0 && drop_path < 1, "drop_path must be at least 0 and below 1, not ",
+          drop_path);
+    check(layer_norm_eps >= 1e-30 && layer_norm_eps < 1,
+          "layer_norm_eps must be between 1e-30 and 1, not ", layer_norm_eps);
+    if (!found.empty()) return found;
+
+    const double hidden = mlp_dim != 0 ? mlp_dim : embed_dim * mlp_ratio;
+    check(hidden >= 1 && hidden <= kLargestSize, "mlp_ratio ", mlp_ratio, " gives an MLP of width ",
+          hidden);
+    check(image_size % patch_size == 0, "image_size ", image_size,
+          " is not divisible by patch_size ", patch_size);
+    check(embed_dim % num_heads == 0, "embed_dim ", embed_dim, " is not divisible by num_heads ",
+          num_heads);
+    check(num_tokens() <= kLargestSize, num_tokens(), " tokens are more than the limit of ",
+          kLargestSize);
+    const double patch = 1.0 * in_channels * patch_size * patch_size;
+    const double weights =
+        embed_dim * (patch + num_classes + depth * (4.0 * embed_dim + 2 * hidden));
+    check(!(weights > kMostParameters), weights, " weights are more than the limit of 2^35");
+    return found;
+  }
+
+  /// This config, or an error that `who` starts.
+  const ViTConfig& checked(std::string_view who) const {
+    const std::vector<std::string> found = problems();
+    require(found.empty(), who, ": ", join(found, "; "));
+    return *this;
+  }
+
+  bool operator==(const ViTConfig&) const = default;
+
+  friend std::ostream& operator<<(std::ostream& out, const ViTConfig& c) {
+    out << c.image_size << " px, patch " << c.patch_size << ", width " << c.embed_dim << ", depth "
+        << c.depth << ", heads " << c.num_heads << ", MLP " << c.hidden_dim();
+    if (c.dropout > 0) out << ", dropout " << c.dropout;
+    if (c.drop_path > 0) out << ", drop path " << c.drop_path;
+    return out;
+  }
+
+ private:
+  static ViTConfig sized(int patch_size, int embed_dim, int depth, int num_heads) {
+    ViTConfig config;
+    config.patch_size = patch_size;
+    config.embed_dim = embed_dim;
+    config.depth = depth;
+    config.num_heads = num_heads;
+    return config;
+  }
+};
+
+struct Preset {
+  std::string_view name;
+  ViTConfig config;
+};
+
+inline std::array<Preset, 4> presets() {
+  return {{{"ViT-Tiny", ViTConfig::tiny()},
+           {"ViT-Small", ViTConfig::small()},
+           {"ViT-Base", ViTConfig::base()},
+           {"ViT-Large", ViTConfig::large()}}};
+}
+
+/// What a saved model says about its inputs and outputs, besides its shape.
+struct ModelInfo {
+  std::vector<std::string> labels{};  ///< by class
+  std::vector<double> mean{};  ///< by channel: the model takes (pixel / 255 - mean) / deviation
+  std::vector<double> deviation{};
+};
+
+}  // namespace vit

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_set>
+
+#include "vit/core/backend.hpp"
+#include "vit/core/function_ref.hpp"
+#include "vit/nn/parameter.hpp"
+#include "vit/nn/tape.hpp"
+
+namespace vit {
+
+/// What a layer lists its parameters and sublayers to. A sublayer with no name adds no prefix.
+struct Members {
+  FunctionRef<void(std::string_view, const Parameter&)> on_parameter;
+  FunctionRef<void(std::string_view, Layer&)> on_layer;
+
+  void add(std::string_view name, const Parameter& parameter) const {
+    on_parameter(name, parameter);
+  }
+  void add(std::string_view name, Layer& layer) const { on_layer(name, layer); }
+};
+
+/// A function with parameters and a written derivative. To make one, override `on_forward`,
+/// `on_backward` and, if it has parameters or sublayers, `list_members`.
+class Layer {
+ public:
+  Layer() = default;
+  virtual ~Layer() = default;
+  Layer(Layer&&) = default;  // and no copies: they would share their parameters
+  Layer& operator=(Layer&&) = default;
+
+  /// Inference: no dropout, nothing saved. Many threads may call it at once.
+  Tensor forward(const Tensor& x) const {
+    Tape tape = Tape::inference();
+    return forward(x, tape);
+  }
+
+  Tensor forward(const Tensor& x, Tape& tape) const {
+    require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
+    if (x.device() != device_) return forward(x.to(device_), tape);
+    tape.begin_call(x);
+    Tensor y = on_forward(x, tape);
+    tape.end_call({this, y.shape()});
+    return y;
+  }
+
+  /// Adds to the parameters' gradients, and returns the gradient of the input.
+  Tensor backward(const Tensor& dy, Tape& tape) {
+    const auto& calls = tape.stack<Tape::Call>();
+    require(
+        !calls.empty() && calls.back().layer == this,
+        "backward: the last forward on this tape was not this layer's, or has had its backward");
+    require(dy.defined() && dy.shape() == calls.back().output,
+            "backward: the gradient has the shape ", dy.shape(), " but the output had ",
+            calls.back().output);
+    require(dy.dtype() == DType::f32, "backward: the gradient is ", dy.dtype(), ", not fp32");
+    tape.restore<Tape::Call>();
+    return on_backward(dy.to(device_), tape);
+  }
+
+  /// All parameters, with their names, each once.
+  Parameters parameters() const {
+    Parameters found;
+    std::unordered_set<const void*> seen;
+    // Listing changes nothing, but the one list also serves `train` and `to`.
+    const_cast<Layer&>(*this).collect("", found, seen);
+    return found;
+  }
+
+  /// Switches dropout on or off for passes with a tape. It starts on.
+  void train(bool training = true) {
+    training_ = training;
+    list_members({[](std::string_view, const Parameter&) {},
+                  [&](std::string_view, Layer& layer) { layer.train(training); }});
+  }
+
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+
+  void to(Device device) {
+    device_ = device;
+    list_members({[&](std::string_view, const Parameter& parameter) { parameter.to(device); },
+                  [&](std::string_view, Layer& layer) { layer.to(device); }});
+  }
+
+  Device device() const { return device_; }
+
+  void freeze() {  // NOLINT(readability-make-member-function-const): it changes the parameters
+    for (const Parameter& parameter : parameters()) parameter.freeze();
+  }
+
+  void unfreeze() {  // NOLINT(readability-make-member-function-const)
+    for (const Parameter& parameter : parameters()) parameter.unfreeze();
+  }
+
+  /// True if no sample's output depends on another's, and a pass changes nothing but the tape and
+  /// the gradients. The `Trainer` may then give each thread a slice of the batch.
+  virtual bool keeps_samples_apart() const { return false; }
+
+ protected:
+  virtual Tensor on_forward(const Tensor& x, Tape& tape) const = 0;
+  virtual Tensor on_backward(const Tensor& dy, Tape& tape) = 0;
+  virtual void list_members(const Members& /*members*/) {}
+
+  /// A mask for one dropout site. It drops nothing in inference or after `eval()`.
+  DropoutMask dropout_mask(Tape& tape, float rate, float path_rate = 0) const {
+    return training_ && tape.records() ? tape.next_mask(rate, path_rate) : DropoutMask{};
+  }
+
+ private:
+  void collect(const std::string& prefix, Parameters& found,
+               std::unordered_set<const void*>& seen) {
+    list_members({[&](std::string_view name, const Parameter& parameter) {
+                    if (!seen.insert(parameter.identity()).second) return;
+                    found.push_back(parameter.named(prefix + std::string(name)));
+                  },
+                  [&](std::string_view name, Layer& layer) {
+                    layer.collect(name.empty() ? prefix : prefix + std::string(name) + '.', found,
+                                  seen);
+                  }});
+  }
+
+  Device device_ = Device::cpu();
+  bool training_ = true;
+};
+
+/// The base of layers that keep samples apart, as all of a ViT's do.
+class PerSampleLayer : public Layer {
+ public:
+  bool keeps_samples_apart() const override { return true; }
+};
+
+}  // namespace vit

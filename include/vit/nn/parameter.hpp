@@ -1,0 +1,99 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "vit/core/tensor.hpp"
+
+namespace vit {
+
+namespace detail {
+/// Threads that work on slices of one batch each add to gradients of their own: their lane.
+inline thread_local std::size_t gradient_lane = 0;
+}  // namespace detail
+
+/// A shared handle to a trained tensor and its gradient. It converts to its value.
+class Parameter {
+ public:
+  explicit Parameter(Tensor value) : state_(std::make_shared<State>(State{std::move(value)})) {}
+
+  /// Its path in the layer whose `parameters()` gave this handle, such as "blocks.0.norm1.bias".
+  const std::string& name() const { return name_; }
+
+  Parameter named(std::string name) const {
+    Parameter handle = *this;
+    handle.name_ = std::move(name);
+    return handle;
+  }
+
+  const Tensor& value() const { return state_->value; }
+  operator const Tensor&() const { return state_->value; }
+
+  /// What backward adds to. It is made on first use, and is undefined while the parameter is
+  /// frozen.
+  const Tensor& grad() const {
+    static const Tensor none;
+    if (!state_->trainable) return none;
+    std::vector<Tensor>& lanes = state_->gradients;
+    if (lanes.empty())
+      lanes.push_back(Tensor::zeros(value().shape(), DType::f32, value().device()));
+    return lanes.at(detail::gradient_lane);
+  }
+
+  bool has_grad() const { return !state_->gradients.empty(); }
+  bool trainable() const { return state_->trainable; }
+
+  void freeze() const {
+    state_->trainable = false;
+    state_->gradients.clear();
+  }
+
+  void unfreeze() const { state_->trainable = true; }
+
+  void to(Device device) const {
+    if (device == value().device()) return;
+    state_->value = value().to(device);
+    if (has_grad()) state_->gradients = {state_->gradients.front().to(device)};
+  }
+
+  /// Moves the value and the gradient into the given memory. Further lanes are taken as they are.
+  void move_into(const Tensor& new_value, std::vector<Tensor> gradient_lanes) const {
+    new_value.copy_from(value());
+    if (has_grad()) gradient_lanes.front().copy_from(state_->gradients.front());
+    state_->value = new_value;
+    state_->gradients = std::move(gradient_lanes);
+  }
+
+  /// The same for all handles to one parameter.
+  const void* identity() const { return state_.get(); }
+
+ private:
+  struct State {
+    Tensor value;
+    std::vector<Tensor> gradients{};
+    bool trainable = true;
+  };
+
+  std::shared_ptr<State> state_;
+  std::string name_;
+};
+
+using Parameters = std::vector<Parameter>;
+
+struct ParameterCount {
+  Index total = 0;
+  Index trainable = 0;
+};
+
+inline ParameterCount count_parameters(const Parameters& parameters) {
+  ParameterCount count;
+  for (const Parameter& parameter : parameters) {
+    count.total += parameter.value().size();
+    if (parameter.trainable()) count.trainable += parameter.value().size();
+  }
+  return count;
+}
+
+}  // namespace vit

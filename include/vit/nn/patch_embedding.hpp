@@ -1,0 +1,60 @@
+#pragma once
+
+#include "vit/nn/checks.hpp"
+#include "vit/nn/init.hpp"
+#include "vit/nn/layer.hpp"
+
+namespace vit {
+
+/// Cuts images [B, C, H, W] into squares and maps each to a token: [B, patches, D], row by row.
+/// As the first layer of a pass it returns no gradient, unless the tape asks for `image_gradient`.
+class PatchEmbedding : public PerSampleLayer {
+ public:
+  PatchEmbedding(Index image_size, Index patch_size, Index in_channels, Index embed_dim)
+      : image_size_(expect_positive("PatchEmbedding", "image_size", image_size)),
+        patch_size_(expect_positive("PatchEmbedding", "patch_size", patch_size)),
+        channels_(expect_positive("PatchEmbedding", "in_channels", in_channels)),
+        weight_(truncated_normal({expect_positive("PatchEmbedding", "embed_dim", embed_dim),
+                                  in_channels, patch_size, patch_size})),
+        bias_(Tensor::zeros({embed_dim})) {
+    require(image_size % patch_size == 0, "PatchEmbedding: image_size ", image_size,
+            " is not divisible by patch_size ", patch_size);
+  }
+
+  Index num_patches() const { return (image_size_ / patch_size_) * (image_size_ / patch_size_); }
+
+ protected:
+  Tensor on_forward(const Tensor& images, Tape& tape) const override {
+    expect_floats("PatchEmbedding", images);
+    require(images.shape() == batch_shape(images.dim(0)),
+            "PatchEmbedding: expected images [batch, ", channels_, ", ", image_size_, ", ",
+            image_size_, "], not ", images.shape());
+    const Tensor patches = images.backend().patchify(images, patch_size_);
+    tape.save(patches, !tape.is_raw_input(images));
+    return images.backend().linear(patches, weight_, bias_);
+  }
+
+  Tensor on_backward(const Tensor& dy, Tape& tape) override {
+    const Backend& ops = dy.backend();
+    const bool wanted = tape.restore<bool>();
+    const Tensor d_patches = ops.linear_backward(
+        dy, tape.restore(), weight_, {weight_.grad(), bias_.grad()}, {.wanted = wanted});
+    return wanted ? ops.unpatchify(d_patches, batch_shape(dy.dim(0)), patch_size_) : Tensor{};
+  }
+
+  void list_members(const Members& members) override {
+    members.add("proj.weight", weight_);
+    members.add("proj.bias", bias_);
+  }
+
+ private:
+  Shape batch_shape(Index batch) const { return {batch, channels_, image_size_, image_size_}; }
+
+  Index image_size_;
+  Index patch_size_;
+  Index channels_;
+  Parameter weight_;  // [D, C, P, P], a convolution's shape; read as [D, C · P · P]
+  Parameter bias_;
+};
+
+}  // namespace vit

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "vit/core/dropout_mask.hpp"
+#include "vit/core/tensor.hpp"
+
+namespace vit {
+
+class Layer;
+
+struct TapeOptions {
+  /// Decides the dropout masks. The default is the next key of `manual_seed`'s stream.
+  std::optional<RandomKey> key{};
+  /// Where this pass's first sample stands in the whole batch, if it has only a slice of it.
+  Index first_sample = 0;
+  /// Makes backward go on to the images that the pass began with, as a saliency map needs.
+  bool image_gradient = false;
+};
+
+/// Holds what backward needs. Forward saves, and backward restores in the opposite order,
+/// so layers hold parameters and nothing else.
+class Tape {
+ public:
+  Tape() : Tape(TapeOptions{}) {}
+
+  explicit Tape(const TapeOptions& options)
+      : key_(options.key ? *options.key : next_random_key()),
+        first_sample_(options.first_sample),
+        at_the_images_(!options.image_gradient) {
+    stack<Tensor>().reserve(32);
+  }
+
+  /// A tape that keeps nothing. Attention layers add their weights to `attention_maps`, if given.
+  static Tape inference(std::vector<Tensor>* attention_maps = nullptr) {
+    return Tape(attention_maps, {});
+  }
+
+  bool records() const { return records_; }
+  std::vector<Tensor>* attention_maps() const { return attention_maps_; }
+
+  /// Keeps tensors (their handles, not copies), shapes, masks or flags.
+  template <class... Items>
+  void save(const Items&... items) {
+    if (records_) (stack<Items>().push_back(items), ...);
+  }
+
+  /// The item of this type that was saved last.
+  template <class Item = Tensor>
+  Item restore() {
+    std::vector<Item>& items = stack<Item>();
+    require(!items.empty(), "Tape: backward restores more than forward saved");
+    Item item = std::move(items.back());
+    items.pop_back();
+    return item;
+  }
+
+  /// The mask of the model's next dropout site.
+  DropoutMask next_mask(float rate, float path_rate) {
+    return {rate, path_rate, key_[sites_++], first_sample_};
+  }
+
+  /// True if `x` is the pass's own input and no layer has touched it, so nobody needs its gradient.
+  bool is_raw_input(const Tensor& x) const { return at_the_images_ && x.raw() == input_; }
+
+ private:
+  friend class Layer;
+
+  /// One finished `Layer::forward`.
+  struct Call {
+    const Layer* layer;
+    Shape output;
+  };
+
+  Tape(std::vector<Tensor>* attention_maps, RandomKey key)
+      : records_(false), attention_maps_(attention_maps), key_(key) {}
+
+  void begin_call(const Tensor& x) {
+    if (input_ == nullptr) input_ = x.raw();
+  }
+
+  void end_call(const Call& call) {
+    at_the_images_ = false;
+    save(call);
+  }
+
+  template <class Item>
+  std::vector<Item>& stack() {
+    return std::get<std::vector<Item>>(stacks_);
+  }
+
+  std::tuple<std::vector<Tensor>, std::vector<Shape>, std::vector<DropoutMask>, std::vector<bool>,
+             std::vector<Call>>
+      stacks_;
+  bool records_ = true;
+  std::vector<Tensor>* attention_maps_ = nullptr;
+  RandomKey key_;
+  Index first_sample_ = 0;
+  std::uint64_t sites_ = 0;
+  const void* input_ = nullptr;
+  bool at_the_images_ = false;
+};
+
+}  // namespace vit

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cmath>
+#include <cstdio>
+#include <iomanip>
+#include <string>
+
+#include "vit/core/os.hpp"
+#include "vit/models/summary.hpp"
+#include "vit/train/metrics.hpp"
+
+namespace vit {
+
+inline std::string decimals(double value, int places) {
+  return text(std::fixed, std::setprecision(places), value);
+}
+inline std::string percent(double share, int places = 2) {
+  return decimals(100 * share, places) + '%';
+}
+
+/// "0.25 s", "42 s", "3:07" or "1:02:03".
+inline std::string duration(double seconds) {
+  if (seconds < 59.5) return decimals(seconds, seconds < 10 ? 2 : 0) + " s";
+  const Index whole = std::llround(seconds);
+  const auto two_digits = [](Index value) {
+    return text(':', std::setfill('0'), std::setw(2), value % 60);
+  };
+  return whole < 3600 ? text(whole / 60, two_digits(whole))
+                      : text(whole / 3600, two_digits(whole / 60), two_digits(whole));
+}
+
+/// Shows a run on standard output: a line an epoch and, on a terminal, a bar while it trains.
+class Progress {
+ public:
+  Progress(bool quiet, int epochs, Index samples)
+      : quiet_(quiet), epochs_(epochs), samples_(samples) {}
+  ~Progress() { write(""); }
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void line(const std::string& content) { write(content + '\n'); }
+
+  /// `so_far` has the averages of the `done` samples of this epoch.
+  void during_epoch(const EpochMetrics& so_far, Index done) {
+    if (!terminal_ || quiet_) return;
+    constexpr Index kCells = 12;  // the line must fit 80 columns, or it cannot be overwritten
+    const Index filled = kCells * done / samples_;
+    const double speed = static_cast<double>(done) / so_far.seconds;
+    const Index left = (epochs_ - so_far.epoch + 1) * samples_ - done;
+    write(text(so_far.epoch, '/', epochs_, " [", std::string(filled, '#'),
+               std::string(kCells - filled, '.'), "] loss ", decimals(so_far.train_loss, 3),
+               "  acc ", percent(so_far.train_accuracy, 1), "  ", with_commas(std::llround(speed)),
+               " images/s  ", duration(std::ceil(static_cast<double>(left) / speed)), " left"));
+    bar_showing_ = true;
+  }
+
+  void after_epoch(const EpochMetrics& metrics) {
+    line(text(
+        "epoch ", std::setw(static_cast<int>(text(epochs_).size())), metrics.epoch, '/', epochs_,
+        "  loss ", decimals(metrics.train_loss, 4), "  train ", percent(metrics.train_accuracy),
+        metrics.test_accuracy ? "  test " + percent(*metrics.test_accuracy) : "", "  ",
+        duration(metrics.seconds), "  ",
+        with_commas(std::llround(static_cast<double>(samples_) / metrics.seconds)), " images/s"));
+  }
+
+ private:
+  void write(const std::string& content) {
+    if (quiet_) return;
+    if (std::exchange(bar_showing_, false)) std::fputs("\r\x1b[K", stdout);
+    std::fputs(content.c_str(), stdout);
+    std::fflush(stdout);
+  }
+
+  bool quiet_;
+  int epochs_;
+  Index samples_;
+  bool terminal_ = os::stdout_is_terminal();
+  bool bar_showing_ = false;
+};
+
+}  // namespace vit

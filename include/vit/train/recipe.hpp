@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+#include <vector>
+
+#include "vit/train/optimizer.hpp"
+#include "vit/train/schedule.hpp"
+
+namespace vit {
+
+enum class Schedule : std::uint8_t { constant, cosine };
+
+/// Everything that decides a run's result, besides the model and the data.
+struct Recipe {
+  int epochs = 10;
+  int batch_size = 64;
+  int accumulation_steps = 1;  ///< the batches that make one update
+  OptimizerKind optimizer = OptimizerKind::adamw;
+  double lr = 1e-3;
+  double weight_decay = 0.05;  ///< of the weight matrices alone
+  Schedule schedule = Schedule::cosine;
+  double warmup = 0.1;  ///< the share of the run in which the rate rises
+  double min_lr = 0;    ///< where the cosine ends
+  double layer_decay = 1;
+  double clip_norm = 1;  ///< 0 for no clipping
+  double label_smoothing = 0;
+  std::vector<float> class_weights{};
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  std::uint64_t seed = 0;  ///< of the order, the augmentation and dropout
+
+  /// Calls `visit(name, field)` for each field.
+  template <class Visit>
+  void for_each_field(const Visit& visit) const {
+    visit("epochs", epochs);
+    visit("batch_size", batch_size);
+    visit("accumulation_steps", accumulation_steps);
+    visit("optimizer", optimizer == OptimizerKind::adam ? "Adam" : "AdamW");
+    visit("lr", lr);
+    visit("weight_decay", weight_decay);
+    visit("schedule", schedule == Schedule::constant ? "constant" : "cosine");
+    visit("warmup", warmup);
+    visit("min_lr", min_lr);
+    visit("layer_decay", layer_decay);
+    visit("clip_norm", clip_norm);
+    visit("label_smoothing", label_smoothing);
+    visit("class_weights", class_weights);
+    visit("beta1", beta1);
+    visit("beta2", beta2);
+    visit("eps", eps);
+    visit("seed", seed);
+  }
+
+  Index samples_an_update() const { return Index{batch_size} * accumulation_steps; }
+  Index updates_an_epoch(Index samples) const { return ceil_div(samples, samples_an_update()); }
+
+  WarmupCosine learning_rates(Index samples) const {
+    const Index updates = epochs * updates_an_epoch(samples);
+    return {.peak = lr,
+            .warmup_updates = std::llround(warmup * static_cast<double>(updates)),
+            .total_updates = updates,
+            .floor = schedule == Schedule::constant ? lr : min_lr};
+  }
+
+  Optimizer make_optimizer(const Layer& model) const {
+    return {optimizer,
+            parameter_groups(model, {.layer_decay = layer_decay}),
+            {lr, weight_decay, beta1, beta2, eps}};
+  }
+
+  /// This recipe, or an error. The optimizer checks its own fields.
+  const Recipe& checked() const {
+    const auto between = [](const char* name, double value, double least, double most) {
+      require(value >= least && value <= most, "Recipe: ", name, " must be between ", least,
+              " and ", most, ", not ", value);
+    };
+    between("epochs", epochs, 1, 100'000);
+    between("batch_size", batch_size, 1, 1e9);
+    between("accumulation_steps", accumulation_steps, 1, 1e9);
+    require(lr > 0 && std::isfinite(lr), "Recipe: lr must be positive and finite, not ", lr);
+    between("min_lr", min_lr, 0, lr);
+    between("warmup", warmup, 0, 1);
+    between("clip_norm", clip_norm, 0, 1e30);
+    between("label_smoothing", label_smoothing, 0, 1);
+    return *this;
+  }
+
+  bool operator==(const Recipe&) const = default;
+
+  friend std::ostream& operator<<(std::ostream& out, const Recipe& r) {
+    out << r.epochs << (r.epochs == 1 ? " epoch" : " epochs") << ", batch " << r.batch_size;
+    if (r.accumulation_steps > 1) out << " x " << r.accumulation_steps;
+    out << (r.optimizer == OptimizerKind::adam ? ", Adam " : ", AdamW ") << r.lr;
+    if (r.warmup > 0) out << ", " << 100 * r.warmup << "% warm-up";
+    if (r.schedule == Schedule::cosine) out << ", cosine to " << r.min_lr;
+    if (r.weight_decay > 0) out << ", decay " << r.weight_decay;
+    if (r.layer_decay < 1) out << ", layer decay " << r.layer_decay;
+    if (r.clip_norm > 0) out << ", clip " << r.clip_norm;
+    if (r.label_smoothing > 0) out << ", smoothing " << r.label_smoothing;
+    if (!r.class_weights.empty()) out << ", weighted classes";
+    return out << ", seed " << r.seed;
+  }
+};
+
+}  // namespace vit

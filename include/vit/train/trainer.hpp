@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+
+#include "vit/core/api.hpp"
+#include "vit/core/file.hpp"
+#include "vit/train/evaluate.hpp"
+#include "vit/train/metrics.hpp"
+#include "vit/train/recipe.hpp"
+
+namespace vit {
+
+struct FitOptions {
+  /// The folder for the checkpoint, the model and the report. If it is empty, nothing is saved.
+  Path out{};
+  /// Makes the run's folder a new numbered one inside `out`.
+  bool numbered = false;
+  /// Goes on from the checkpoint in `out`, or starts afresh if there is none yet.
+  bool resume = false;
+  /// A file that gets a line of JSON for each epoch.
+  Path metrics{};
+  /// Prints nothing.
+  bool quiet = false;
+  /// When this becomes true, as a signal handler may make it, the run saves a checkpoint and
+  /// returns.
+  const std::atomic<bool>* stop = nullptr;
+  /// Called after each epoch and its checkpoint.
+  std::function<void(const EpochMetrics&)> on_epoch{};
+};
+
+struct FitResult {
+  History history{};
+  Path folder{};                     ///< where the run was saved, if it was
+  bool finished = false;             ///< false if it was stopped
+  std::optional<Evaluation> test{};  ///< of the finished model, if there is a test set
+};
+
+/// Trains any layer that gives logits, on its device, with cross-entropy.
+class Trainer {
+ public:
+  Trainer(Layer& model, const Recipe& recipe) : model_(model), recipe_(recipe.checked()) {}
+
+  /// Scores the model on `test` after each epoch. A loss that is not finite throws an `Error`,
+  /// and leaves the last checkpoint as it was.
+  FitResult fit(const Dataset& train, const Dataset& test, const FitOptions& options = {}) {
+    return run(train, &test, options);
+  }
+
+  FitResult fit(const Dataset& train, const FitOptions& options = {}) {
+    return run(train, nullptr, options);
+  }
+
+ private:
+  VIT_API FitResult run(const Dataset& train, const Dataset* test, const FitOptions& options);
+
+  Layer& model_;
+  Recipe recipe_;
+};
+
+}  // namespace vit
+
+#ifndef VIT_COMPILED
+#include "vit/train/trainer.impl.hpp"
+#endif

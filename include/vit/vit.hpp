@@ -1,0 +1,21 @@
+/// vit: Vision Transformers in C++20. This is the one header to include.
+#pragma once
+
+#include "vit/cpu/driver.hpp"
+#include "vit/data/loader.hpp"
+#include "vit/data/mnist.hpp"
+#include "vit/models/builder.hpp"
+#include "vit/models/vision_transformer.hpp"
+#include "vit/models/weights.hpp"
+#include "vit/nn/gelu.hpp"
+#include "vit/nn/gradient_check.hpp"
+#include "vit/nn/sequential.hpp"
+#include "vit/train/clip.hpp"
+#include "vit/train/evaluate.hpp"
+#include "vit/train/optimizer.hpp"
+#include "vit/train/run_folder.hpp"
+#include "vit/train/trainer.hpp"
+
+namespace vit::detail {
+inline const bool cpu_is_registered = Device::add("cpu", cpu::CpuDriver::open);
+}

@@ -1,0 +1,3 @@
+// vit::compiled: the Trainer and its report.
+#include "vit/train/report.impl.hpp"
+#include "vit/train/trainer.impl.hpp"
