@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "vit/core/api.hpp"
 #include "vit/core/backend.hpp"
 
@@ -7,6 +9,10 @@ namespace vit::cpu {
 
 /// The CPU's ops. They are all that is compiled for a particular instruction set.
 VIT_API const Backend& backend();
+
+/// The x86 extension that the ops need. It is data, so that a CPU too old to run them can read it.
+enum class X86Extension : std::uint8_t { none, avx2, avx512 };
+extern const X86Extension kRequiredExtension;
 
 /// The vector instructions that the ops use, such as "AVX2".
 VIT_API const char* instruction_set();

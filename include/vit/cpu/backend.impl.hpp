@@ -111,6 +111,14 @@ VIT_API const Backend& backend() {
   return ops;
 }
 
+#if defined(__AVX512F__)
+VIT_API constinit const X86Extension kRequiredExtension = X86Extension::avx512;
+#elif defined(__AVX2__)
+VIT_API constinit const X86Extension kRequiredExtension = X86Extension::avx2;
+#else
+VIT_API constinit const X86Extension kRequiredExtension = X86Extension::none;
+#endif
+
 VIT_API const char* instruction_set() { return packet_instruction_set(); }
 
 }  // namespace vit::cpu

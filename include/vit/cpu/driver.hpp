@@ -31,6 +31,17 @@ class CpuDriver final : public Driver {
 
   CpuDriver() : Driver("cpu", true) {}
 
+  static const Backend& runnable_backend() {
+#if defined(__x86_64__) && defined(__GNUC__)
+    __builtin_cpu_init();
+    require(kRequiredExtension != X86Extension::avx512 || __builtin_cpu_supports("avx512f"),
+            "cpu: this build needs AVX-512, which this CPU lacks; build with VIT_CPU=avx2");
+    require(kRequiredExtension != X86Extension::avx2 || __builtin_cpu_supports("avx2"),
+            "cpu: this build needs AVX2, which this CPU lacks; build with VIT_CPU=baseline");
+#endif
+    return cpu::backend();
+  }
+
   static void* allocate(std::size_t bytes) {
     void* block = operator new(bytes, kCacheLine, std::nothrow);
     require(block != nullptr, "cpu: out of memory for a tensor of ", bytes, " bytes");
@@ -39,7 +50,7 @@ class CpuDriver final : public Driver {
 
   static void release(void* block) { operator delete(block, kCacheLine); }
 
-  const Backend& backend_ = cpu::backend();
+  const Backend& backend_ = runnable_backend();
   MemoryPool pool_{allocate, release};
 };
 

@@ -59,6 +59,13 @@ class Tape {
     return item;
   }
 
+  /// The size of the saved tensors.
+  std::size_t bytes() const {
+    std::size_t total = 0;
+    for (const Tensor& tensor : std::get<std::vector<Tensor>>(stacks_)) total += tensor.bytes();
+    return total;
+  }
+
   /// The mask of the model's next dropout site.
   DropoutMask next_mask(float rate, float path_rate) {
     return {rate, path_rate, key_[sites_++], first_sample_};

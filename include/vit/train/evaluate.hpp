@@ -83,12 +83,12 @@ inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_
                     .predictions = std::vector<Prediction>(data.size())};
 
   const int slices = batch_slices(model, batch_size);
-  const Index samples_a_pass = ceil_div(batch_size, slices);
+  const Index pass_size = ceil_div(batch_size, slices);
   const Epoch pass(data.size(), 0, 0, false);
   run_parts(slices, [&](int slice) {
-    const Range batches = Range{0, ceil_div(data.size(), samples_a_pass)}.piece(slice, slices);
+    const Range batches = Range{0, ceil_div(data.size(), pass_size)}.piece(slice, slices);
     for (Index batch = batches.begin; batch < batches.end; ++batch) {
-      const std::span<const Index> indices = pass.batch(batch, samples_a_pass);
+      const std::span<const Index> indices = pass.batch(batch, pass_size);
       const auto [images, labels] = load_batch(data, indices, pass.augmentation);
       const Tensor logits = model.forward(images);
       const auto best = argmax(logits).to_vector<std::int32_t>();

@@ -112,8 +112,8 @@ class Run {
     while (state_.updates < updates && (options_.stop == nullptr || !*options_.stop)) {
       const Index update = epochs_done * updates + state_.updates;
       optimizer_.set_lr(learning_rate(update));
-      step_.run(train_, epoch.batch(state_.updates, recipe_.samples_an_update()),
-                epoch.augmentation, update);
+      step_.run(epoch.batch(state_.updates, recipe_.samples_an_update()), epoch.augmentation,
+                update);
       ++state_.updates;
       if (Clock::now() - noted > std::chrono::milliseconds(100)) {
         note_progress();
@@ -195,7 +195,7 @@ class Run {
   const Dataset* test_;
   const FitOptions& options_;
   Optimizer optimizer_ = recipe_.make_optimizer(model_);
-  TrainingStep step_{model_, optimizer_, recipe_};
+  TrainingStep step_{model_, optimizer_, recipe_, train_};
   Progress progress_{options_.quiet, recipe_.epochs, train_.size()};
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;

@@ -21,25 +21,24 @@ struct Totals {
 /// where that pays, and their gradients are added in a fixed order.
 class TrainingStep {
  public:
-  TrainingStep(Layer& model, Optimizer& optimizer, const Recipe& recipe)
+  TrainingStep(Layer& model, Optimizer& optimizer, const Recipe& recipe, const Dataset& data)
       : model_(model),
         optimizer_(optimizer),
         recipe_(recipe),
-        slices_(batch_slices(model, recipe.batch_size)) {
+        data_(data),
+        slices_(batch_slices(model, recipe.batch_size)),
+        samples_a_pass_(samples_a_pass(model, data, recipe.batch_size, slices_)) {
     optimizer.flat().set_lanes(slices_);
     for (int slice = 0; slice < slices_; ++slice) lanes_.emplace_back(model.device());
   }
 
   /// `update` is the number of updates before this one, which decides the dropout masks.
-  void run(const Dataset& data, std::span<const Index> indices, RandomKey augmentation,
-           Index update) {
+  void run(std::span<const Index> indices, RandomKey augmentation, Index update) {
     const FlatParameters& flat = optimizer_.flat();
-    const LossOptions loss{recipe_.label_smoothing, recipe_.class_weights,
-                           total_weight(data, indices)};
+    const LossOptions loss{recipe_.label_smoothing, recipe_.class_weights, total_weight(indices)};
     if (loss.denominator == 0) return;  // only classes of weight 0: there is nothing to learn
     const RandomKey dropout = key_for(RandomUse::dropout, recipe_.seed)[update];
     const Range all{0, std::ssize(indices)};
-    const Index samples_a_pass = ceil_div(recipe_.batch_size, slices_);
 
     run_parts(slices_, [&](int slice) {
       const ScopedValue<std::size_t> own_gradients(detail::gradient_lane, slice);
@@ -47,9 +46,10 @@ class TrainingStep {
       flat.gradients(slice).zero();
       if (slice > 0) lane.totals.zero();
       const Range own = all.piece(slice, slices_);
-      for (Index first = own.begin; first < own.end; first += samples_a_pass) {
-        const Index count = std::min(samples_a_pass, own.end - first);
-        const auto [images, labels] = load_batch(data, indices.subspan(first, count), augmentation);
+      for (Index first = own.begin; first < own.end; first += samples_a_pass_) {
+        const Index count = std::min(samples_a_pass_, own.end - first);
+        const auto [images, labels] =
+            load_batch(data_, indices.subspan(first, count), augmentation);
         Tape tape({.key = dropout, .first_sample = first});
         const Loss result = cross_entropy(model_.forward(images, tape), labels, loss);
         model_.backward(result.grad, tape);
@@ -88,17 +88,19 @@ class TrainingStep {
     Tensor correct = totals.slice(1, 2);
   };
 
-  double total_weight(const Dataset& data, std::span<const Index> indices) const {
+  double total_weight(std::span<const Index> indices) const {
     if (recipe_.class_weights.empty()) return static_cast<double>(indices.size());
     double total = 0;
-    for (const Index index : indices) total += recipe_.class_weights.at(data.label(index));
+    for (const Index index : indices) total += recipe_.class_weights.at(data_.label(index));
     return total;
   }
 
   Layer& model_;
   Optimizer& optimizer_;
   const Recipe& recipe_;
+  const Dataset& data_;
   int slices_;
+  Index samples_a_pass_;
   std::vector<Lane> lanes_;
 };
 
