@@ -15,6 +15,11 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
 constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
 
+inline Index checked_index(const char* what, Index index, Index count) {
+  require(index >= 0 && index < count, what, ' ', index, " is out of range; there are ", count);
+  return index;
+}
+
 /// The sizes of a tensor's dimensions, outermost first. A negative axis counts from the end.
 class Shape {
  public:

@@ -108,9 +108,13 @@ class Tensor {
   }
 
   template <Element T = float>
-  std::span<T> values() const {
+  std::span<T> values() const& {
     return {data<T>(), static_cast<std::size_t>(size())};
   }
+
+  /// A loop over a temporary's values would outlive them. Name the tensor, or use `to_vector`.
+  template <Element T = float>
+  std::span<T> values() const&& = delete;
 
   template <Element T = float>
   std::vector<T> to_vector() const {

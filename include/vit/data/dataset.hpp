@@ -26,6 +26,9 @@ class Dataset {
 
   /// By label. If there are none, classes go by their numbers.
   virtual std::vector<std::string> class_names() const { return {}; }
+
+ protected:
+  Index checked(Index index) const { return checked_index("Dataset: sample", index, size()); }
 };
 
 /// Samples [N, ...] and labels [N] that are already in memory.
@@ -42,10 +45,11 @@ class TensorDataset : public Dataset {
   Shape sample_shape() const override {
     return Shape({samples_.shape().begin() + 1, samples_.shape().end()});
   }
-  std::int32_t label(Index index) const override { return labels_.at(index); }
+  std::int32_t label(Index index) const override { return labels_[checked(index)]; }
 
   void read(Index index, Random& /*random*/, std::span<float> sample) const override {
-    std::copy_n(samples_.data() + index * std::ssize(sample), sample.size(), sample.begin());
+    std::copy_n(samples_.data() + checked(index) * std::ssize(sample), sample.size(),
+                sample.begin());
   }
 
  private:
@@ -64,12 +68,14 @@ class Subset : public Dataset {
 
   Index size() const override { return range_.size(); }
   Shape sample_shape() const override { return whole_.sample_shape(); }
-  std::int32_t label(Index index) const override { return whole_.label(range_.begin + index); }
+  std::int32_t label(Index index) const override {
+    return whole_.label(range_.begin + checked(index));
+  }
   void prefetch(Index index) const override { whole_.prefetch(range_.begin + index); }
   std::vector<std::string> class_names() const override { return whole_.class_names(); }
 
   void read(Index index, Random& random, std::span<float> sample) const override {
-    whole_.read(range_.begin + index, random, sample);
+    whole_.read(range_.begin + checked(index), random, sample);
   }
 
  private:

@@ -19,6 +19,10 @@ class GreyImages : public Dataset {
             "GreyImages: expected square images [count, side, side], not ", images.shape);
     require(labels.shape == Shape{images.shape[0]}, "GreyImages: there are ", images.shape[0],
             " images, but the labels have the shape ", labels.shape);
+    for (const ByteArray* array : {&images, &labels}) {
+      require(std::ssize(array->bytes) == array->shape.elements(),
+              "GreyImages: ", array->bytes.size(), " bytes do not fill the shape ", array->shape);
+    }
     side_ = padded_side_ = images.shape[1];
     stored_ = std::make_shared<const Stored>(
         Stored{std::move(images.bytes), std::move(labels.bytes), std::move(class_names)});
@@ -35,8 +39,11 @@ class GreyImages : public Dataset {
 
   /// These images, warped anew each time that they are read.
   GreyImages warped(const RandomAffine& warp) const {
-    require(std::abs(warp.zoom) < 1 && std::isfinite(warp.degrees + warp.shift),
-            "GreyImages: a warp's limits must be finite, and its zoom below 1");
+    require(std::abs(warp.degrees) <= 180, "GreyImages: a rotation of ", warp.degrees,
+            " degrees is not within 180");
+    require(std::abs(warp.zoom) <= 0.9F, "GreyImages: a zoom of ", warp.zoom, " is not within 0.9");
+    require(std::abs(warp.shift) <= static_cast<float>(padded_side_), "GreyImages: a shift of ",
+            warp.shift, " is not within the image's ", padded_side_, " pixels");
     GreyImages changed = *this;
     changed.warp_ = warp;
     return changed;
@@ -44,11 +51,11 @@ class GreyImages : public Dataset {
 
   Index size() const override { return std::ssize(stored_->labels); }
   Shape sample_shape() const override { return {1, padded_side_, padded_side_}; }
-  std::int32_t label(Index index) const override { return stored_->labels.at(index); }
+  std::int32_t label(Index index) const override { return stored_->labels[checked(index)]; }
   std::vector<std::string> class_names() const override { return stored_->class_names; }
 
   void read(Index index, Random& random, std::span<float> sample) const override {
-    const std::uint8_t* pixels = &stored_->pixels.at(index * side_ * side_);
+    const std::uint8_t* pixels = &stored_->pixels[checked(index) * side_ * side_];
     if (padded_side_ == side_) {
       to_floats(sample.data(), pixels, side_ * side_);
     } else {

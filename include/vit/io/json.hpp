@@ -63,7 +63,7 @@ class JsonValue {
       expect(value_->is_number(), "a whole number");
       const auto number = value_->get<double>();
       expect(number == std::floor(number), "a whole number");
-      const double limit = std::min<double>(0x1p53, std::numeric_limits<T>::max());
+      const double limit = std::min(0x1p53, static_cast<double>(std::numeric_limits<T>::max()));
       expect(number <= limit && number >= (std::is_signed_v<T> ? -limit : 0),
              "a number of a usable size");
     }

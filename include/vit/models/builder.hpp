@@ -47,14 +47,7 @@ class TransformerBuilder {
   }
 
   ModelSummary get_model_summary() const {
-    ModelSummary summary = summarize(config_.checked("TransformerBuilder"));
-    for (const auto& [name, preset] : presets()) {
-      const bool same_size =
-          preset.embed_dim == config_.embed_dim && preset.depth == config_.depth &&
-          preset.num_heads == config_.num_heads && preset.hidden_dim() == config_.hidden_dim();
-      if (architecture_.empty() ? same_size : architecture_ == name) summary.architecture = name;
-    }
-    return summary;
+    return summarize(config_.checked("TransformerBuilder"));
   }
 
  private:
@@ -62,7 +55,6 @@ class TransformerBuilder {
                                           const ViTConfig& defaults);
 
   ViTConfig config_;
-  std::string architecture_;  // the preset that the JSON named, if any
 };
 
 }  // namespace vit

@@ -61,11 +61,9 @@ VIT_API TransformerBuilder TransformerBuilder::parse(std::string_view json,
                                   "\"Transformer\"");
   }
 
-  TransformerBuilder builder(defaults);
-  ViTConfig& config = builder.config_;
+  ViTConfig config = defaults;
   if (document.has("architecture")) {
-    const auto [name, preset] = detail::find_preset(document["architecture"]);
-    builder.architecture_ = name;
+    const ViTConfig preset = detail::find_preset(document["architecture"]).config;
     config.embed_dim = preset.embed_dim;
     config.depth = preset.depth;
     config.num_heads = preset.num_heads;
@@ -77,7 +75,7 @@ VIT_API TransformerBuilder TransformerBuilder::parse(std::string_view json,
   document.read("in_channels", config.in_channels);
   if (document.has("transformer_config"))
     detail::read_fields(document["transformer_config"], document, config);
-  return builder;
+  return TransformerBuilder(config);
 }
 
 }  // namespace vit

@@ -65,7 +65,11 @@ inline Json write_saved_config(const ViTConfig& config, const ModelInfo& info) {
             {"num_classes", config.num_classes},
             {"first_conv", "patch_embed.proj"},
             {"classifier", "head"}}},
-          {"vit", {{"format_version", kFormatVersion}, {"layer_norm_eps", config.layer_norm_eps}}}};
+          {"vit",
+           {{"format_version", kFormatVersion},
+            {"layer_norm_eps", config.layer_norm_eps},
+            {"mlp_dim", config.mlp_dim},
+            {"mlp_ratio", config.mlp_ratio}}}};
 }
 
 inline bool is_saved_config(const JsonValue& document) { return document.has("vit"); }
@@ -74,7 +78,6 @@ inline ViTConfig read_saved_config(const JsonValue& document) {
   expect_known_format(document["vit"]["format_version"]);
   ViTConfig config{.dropout = 0};
   config.num_classes = document["num_classes"].as<int>();
-  document["vit"].read("layer_norm_eps", config.layer_norm_eps);
 
   const JsonValue arguments = document["model_args"];
   std::vector<std::string> known;
@@ -87,6 +90,11 @@ inline ViTConfig read_saved_config(const JsonValue& document) {
     if (arguments.has(name))
       arguments[name].expect(arguments[name].as<T>() == value, "the same as the other rates");
   });
+
+  const JsonValue own = document["vit"];
+  own.read("layer_norm_eps", config.layer_norm_eps);
+  own.read("mlp_dim", config.mlp_dim);
+  if (config.mlp_dim != 0) own.read("mlp_ratio", config.mlp_ratio);
   return config;
 }
 

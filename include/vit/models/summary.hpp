@@ -39,9 +39,9 @@ struct ModelSummary {
       return text(std::fixed, std::setprecision(2), value / 1e6);
     };
     const auto row = [&](const auto& name, const auto& output, const auto& parameters,
-                         const auto& flops) {
+                         const auto& work) {
       out << text(std::left, std::setw(14), name, std::setw(14), output, std::right, std::setw(14),
-                  parameters, std::setw(12), flops, '\n');
+                  parameters, std::setw(12), work, '\n');
     };
     out << summary.architecture << '\n';
     row("layer", "output", "parameters", "MFLOP");
@@ -56,6 +56,17 @@ struct ModelSummary {
   }
 };
 
+/// The name of the preset that has these blocks, or else a description.
+inline std::string architecture_name(const ViTConfig& config) {
+  for (const auto& [name, preset] : presets()) {
+    if (preset.embed_dim == config.embed_dim && preset.depth == config.depth &&
+        preset.num_heads == config.num_heads && preset.hidden_dim() == config.hidden_dim()) {
+      return std::string(name);
+    }
+  }
+  return text("ViT (", config, ")");
+}
+
 /// Counts from the config alone, with no weights in memory.
 inline ModelSummary summarize(const ViTConfig& config) {
   const Index width = config.checked("summarize").embed_dim;
@@ -64,7 +75,7 @@ inline ModelSummary summarize(const ViTConfig& config) {
   const Index patch = Index{config.in_channels} * config.patch_size * config.patch_size;
   const Index classes = config.num_classes;
 
-  ModelSummary summary{.architecture = text("ViT (", config, ")")};
+  ModelSummary summary{.architecture = architecture_name(config)};
   const auto add = [&](std::string name, const Shape& output, Index parameters, Index rows,
                        Index per_row) {
     const double flops = 2 * static_cast<double>(rows) * static_cast<double>(per_row);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -66,26 +67,36 @@ class VisionTransformer final : public PerSampleLayer {
 
   // The parts, to freeze them one by one.
   PatchEmbedding& patch_embedding() { return patches_; }
-  TransformerBlock& block(std::size_t index) { return blocks_.at(index); }
+  TransformerBlock& block(Index index) {
+    return blocks_[checked_index("VisionTransformer: block", index, config_.depth)];
+  }
   Linear& head() { return head_; }
 
  protected:
   Tensor on_forward(const Tensor& images, Tape& tape) const override {
-    const Tensor tokens = tokens_.forward(patches_.forward(images, tape), tape);  // [B, N, D]
-    PendingSum x{dropout_.forward(tokens, tape)};
-    for (const TransformerBlock& block : blocks_) {
-      // The head sees the class token alone, so the last block computes no other.
-      const bool class_token_only = &block == &blocks_.back() && tape.attention_maps() == nullptr;
-      x = block.advance(x, class_token_only ? 1 : config_.num_tokens(), tape);
+    const Index frozen = tape.is_raw_input(images) ? frozen_stages() : 0;
+    PendingSum x;  // [B, N, D]
+    {
+      const auto unsaved = tape.paused(frozen > 0);
+      x = {dropout_.forward(tokens_.forward(patches_.forward(images, tape), tape), tape)};
     }
+    for (Index i = 0; i < config_.depth; ++i) {
+      const auto unsaved = tape.paused(frozen > 1 + i);
+      // The head sees the class token alone, so the last block computes no other.
+      const bool class_token_only = i + 1 == config_.depth && tape.attention_maps() == nullptr;
+      x = blocks_[i].advance(x, class_token_only ? 1 : config_.num_tokens(), tape);
+    }
+    tape.save(frozen);
     return head_.forward(pooling_.forward(norm_.add_and_normalize(x, tape).y, tape), tape);
   }
 
   Tensor on_backward(const Tensor& d_logits, Tape& tape) override {
-    Tensor dx = norm_.add_and_normalize_backward(
-        pooling_.backward(head_.backward(d_logits, tape), tape), {}, tape);
-    for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block)
-      dx = block->advance_backward(dx, tape);
+    Tensor dx = pooling_.backward(head_.backward(d_logits, tape), tape);
+    dx = norm_.add_and_normalize_backward(dx, {}, tape);
+    const auto frozen = tape.restore<Index>();
+    for (Index i = config_.depth - 1; i >= 0 && frozen <= 1 + i; --i)
+      dx = blocks_[i].advance_backward(dx, tape);
+    if (frozen > 0) return {};
     return patches_.backward(tokens_.backward(dropout_.backward(dx, tape), tape), tape);
   }
 
@@ -101,6 +112,13 @@ class VisionTransformer final : public PerSampleLayer {
   }
 
  private:
+  /// How many of the first stages (the embedding, then each block) are frozen. Backward ends there.
+  Index frozen_stages() const {
+    if (!tokens_.is_frozen() || !patches_.is_frozen()) return 0;
+    const auto is_frozen = [](const Layer& block) { return block.is_frozen(); };
+    return 1 + (std::find_if_not(blocks_.begin(), blocks_.end(), is_frozen) - blocks_.begin());
+  }
+
   static std::vector<TransformerBlock> make_blocks(const ViTConfig& config) {
     std::vector<TransformerBlock> blocks;
     blocks.reserve(config.depth);

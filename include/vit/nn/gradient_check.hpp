@@ -59,11 +59,15 @@ class GradientChecker {
     // What rounding the outputs does to a difference. Gradients below it cannot be measured.
     noise_ = 4 * std::numeric_limits<float>::epsilon() * std::sqrt(squares) / kSteps[0];
 
-    compare("input", input_, layer_.backward(Tensor::from(weights_, y.shape()), tape));
+    const Tensor dy = Tensor::from(weights_, y.shape());
+    compare("input", input_, layer_.backward(dy.clone(), tape));
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (!parameters[i].trainable()) continue;
       compare(parameters[i].name(), parameters[i].value(), parameters[i].grad());
-      parameters[i].grad().copy_from(before[i]);
+    }
+    check_accumulation(parameters, dy);
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (parameters[i].trainable()) parameters[i].grad().copy_from(before[i]);
     }
     result_.passed = result_.error <= options_.tolerance;
     return result_;
@@ -97,17 +101,51 @@ class GradientChecker {
     return slope;
   }
 
+  /// A NaN counts as the largest.
+  static Index index_of_largest(const std::vector<float>& values) {
+    const auto smaller = [](float a, float b) {
+      return !std::isnan(a) && !(std::abs(a) >= std::abs(b));
+    };
+    return std::max_element(values.begin(), values.end(), smaller) - values.begin();
+  }
+
+  /// A second backward must double the gradients, not replace them.
+  void check_accumulation(const Parameters& parameters, const Tensor& dy) {
+    std::vector<std::vector<float>> once;
+    once.reserve(parameters.size());
+    for (const Parameter& parameter : parameters) {
+      once.push_back(parameter.trainable() ? parameter.grad().to_vector() : std::vector<float>{});
+    }
+    Tape tape = fixed_tape();
+    layer_.forward(input_, tape);
+    layer_.backward(dy, tape);
+    for (std::size_t p = 0; p < parameters.size(); ++p) {
+      if (once[p].empty()) continue;
+      const Index i = index_of_largest(once[p]);
+      const double twice = parameters[p].grad().to_vector()[i];
+      const double error =
+          std::abs(twice - 2 * once[p][i]) / std::max(std::abs(2.0 * once[p][i]), 1e-30);
+      if (error <= std::max(result_.error, options_.tolerance) || std::isnan(error)) continue;
+      result_ = {.error = error,
+                 .where = text(parameters[p].name(), '[', i, "], summed over two passes"),
+                 .from_backward = twice,
+                 .from_differences = 2 * once[p][i]};
+    }
+  }
+
   void compare(const std::string& name, const Tensor& values, const Tensor& gradient) {
     require(gradient.defined() && gradient.shape() == values.shape(),
             "check_gradients: the gradient of ", name, " has the shape ", gradient.shape(),
             ", not ", values.shape());
     const std::vector<float> written = gradient.to_vector();
-    double scale = std::max(noise_ / options_.tolerance, 1e-30);
-    for (const float value : written) scale = std::max<double>(scale, std::abs(value));
+    // The largest element sets the scale, so it is always among those that are tried.
+    const Index largest = index_of_largest(written);
+    const double scale =
+        std::max({noise_ / options_.tolerance, 1e-30, std::abs(1.0 * written[largest])});
 
     const Index size = values.size();
     for (Index probe = 0; probe < std::min(options_.probes, size); ++probe) {
-      const Index i = size <= options_.probes ? probe : random_.below(size);
+      const Index i = size <= options_.probes ? probe : probe == 0 ? largest : random_.below(size);
       const Tensor element = values.reshape({size}).slice(i, i + 1);
       GradientCheck best{.error = std::numeric_limits<double>::infinity(),
                          .where = text(name, '[', i, ']'),

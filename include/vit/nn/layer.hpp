@@ -40,9 +40,9 @@ class Layer {
   Tensor forward(const Tensor& x, Tape& tape) const {
     require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
     if (x.device() != device_) return forward(x.to(device_), tape);
-    tape.begin_call(x);
+    const std::size_t items_before = tape.begin_call(x);
     Tensor y = on_forward(x, tape);
-    tape.end_call({this, y.shape()});
+    tape.end_call({this, y.shape(), items_before});
     return y;
   }
 
@@ -56,16 +56,19 @@ class Layer {
             "backward: the gradient has the shape ", dy.shape(), " but the output had ",
             calls.back().output);
     require(dy.dtype() == DType::f32, "backward: the gradient is ", dy.dtype(), ", not fp32");
-    tape.restore<Tape::Call>();
-    return on_backward(dy.to(device_), tape);
+    const std::size_t items_before = tape.restore<Tape::Call>().items_before;
+    const std::size_t saved = tape.items() - items_before;
+    Tensor dx = on_backward(dy.to(device_), tape);
+    require(tape.items() == items_before, "backward: a layer's forward saved ", saved,
+            " items on the tape, but its backward restored ", saved + items_before - tape.items());
+    return dx;
   }
 
   /// All parameters, with their names, each once.
   Parameters parameters() const {
     Parameters found;
     std::unordered_set<const void*> seen;
-    // Listing changes nothing, but the one list also serves `train` and `to`.
-    const_cast<Layer&>(*this).collect("", found, seen);
+    listable().collect("", found, seen);
     return found;
   }
 
@@ -87,12 +90,23 @@ class Layer {
 
   Device device() const { return device_; }
 
-  void freeze() {  // NOLINT(readability-make-member-function-const): it changes the parameters
+  void freeze() {
     for (const Parameter& parameter : parameters()) parameter.freeze();
   }
 
-  void unfreeze() {  // NOLINT(readability-make-member-function-const)
+  void unfreeze() {
     for (const Parameter& parameter : parameters()) parameter.unfreeze();
+  }
+
+  /// True if no parameter is trainable.
+  bool is_frozen() const {
+    bool frozen = true;
+    listable().list_members(
+        {[&](std::string_view, const Parameter& parameter) {
+           frozen = frozen && !parameter.trainable();
+         },
+         [&](std::string_view, Layer& layer) { frozen = frozen && layer.is_frozen(); }});
+    return frozen;
   }
 
   /// True if no sample's output depends on another's, and a pass changes nothing but the tape and
@@ -106,10 +120,13 @@ class Layer {
 
   /// A mask for one dropout site. It drops nothing in inference or after `eval()`.
   DropoutMask dropout_mask(Tape& tape, float rate, float path_rate = 0) const {
-    return training_ && tape.records() ? tape.next_mask(rate, path_rate) : DropoutMask{};
+    return training_ && !tape.is_inference() ? tape.next_mask(rate, path_rate) : DropoutMask{};
   }
 
  private:
+  /// Listing changes nothing, but the one list also serves `train` and `to`.
+  Layer& listable() const { return const_cast<Layer&>(*this); }
+
   void collect(const std::string& prefix, Parameters& found,
                std::unordered_set<const void*>& seen) {
     list_members({[&](std::string_view name, const Parameter& parameter) {

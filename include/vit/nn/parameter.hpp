@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,7 +12,7 @@ namespace vit {
 
 namespace detail {
 /// Threads that work on slices of one batch each add to gradients of their own: their lane.
-inline thread_local std::size_t gradient_lane = 0;
+inline thread_local std::optional<std::size_t> gradient_lane;
 }  // namespace detail
 
 /// A shared handle to a trained tensor and its gradient. It converts to its value.
@@ -37,9 +38,11 @@ class Parameter {
     static const Tensor none;
     if (!state_->trainable) return none;
     std::vector<Tensor>& lanes = state_->gradients;
+    require(!detail::gradient_lane || *detail::gradient_lane < lanes.size(),
+            "a layer uses a parameter that its list_members does not list");
     if (lanes.empty())
       lanes.push_back(Tensor::zeros(value().shape(), DType::f32, value().device()));
-    return lanes.at(detail::gradient_lane);
+    return lanes[detail::gradient_lane.value_or(0)];
   }
 
   bool has_grad() const { return !state_->gradients.empty(); }

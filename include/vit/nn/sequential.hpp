@@ -31,7 +31,9 @@ class Sequential : public Layer {
   }
 
   std::size_t size() const { return layers_.size(); }
-  Layer& operator[](std::size_t index) { return *layers_.at(index); }
+  Layer& operator[](Index index) {
+    return *layers_[checked_index("Sequential: layer", index, std::ssize(layers_))];
+  }
 
   bool keeps_samples_apart() const override {
     return std::all_of(layers_.begin(), layers_.end(),

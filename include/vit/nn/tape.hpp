@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "vit/core/dropout_mask.hpp"
+#include "vit/core/scoped_value.hpp"
 #include "vit/core/tensor.hpp"
 
 namespace vit {
@@ -40,10 +41,16 @@ class Tape {
     return Tape(attention_maps, {});
   }
 
+  bool is_inference() const { return inference_; }
   bool records() const { return records_; }
+
+  /// While the result lives, and if `pause`, nothing is saved: for layers that backward will not
+  /// reach.
+  [[nodiscard]] ScopedValue<bool> paused(bool pause) { return {records_, records_ && !pause}; }
   std::vector<Tensor>* attention_maps() const { return attention_maps_; }
 
-  /// Keeps tensors (their handles, not copies), shapes, masks or flags.
+  /// Keeps tensors (their handles, not copies), shapes, masks, flags or numbers of the type
+  /// `Index`.
   template <class... Items>
   void save(const Items&... items) {
     if (records_) (stack<Items>().push_back(items), ...);
@@ -81,13 +88,20 @@ class Tape {
   struct Call {
     const Layer* layer;
     Shape output;
+    std::size_t items_before;
   };
 
   Tape(std::vector<Tensor>* attention_maps, RandomKey key)
-      : records_(false), attention_maps_(attention_maps), key_(key) {}
+      : inference_(true), records_(false), attention_maps_(attention_maps), key_(key) {}
 
-  void begin_call(const Tensor& x) {
+  /// Returns the number of saved items.
+  std::size_t begin_call(const Tensor& x) {
     if (input_ == nullptr) input_ = x.raw();
+    return items();
+  }
+
+  std::size_t items() const {
+    return std::apply([](const auto&... stacks) { return (stacks.size() + ...); }, stacks_);
   }
 
   void end_call(const Call& call) {
@@ -101,8 +115,9 @@ class Tape {
   }
 
   std::tuple<std::vector<Tensor>, std::vector<Shape>, std::vector<DropoutMask>, std::vector<bool>,
-             std::vector<Call>>
+             std::vector<Index>, std::vector<Call>>
       stacks_;
+  bool inference_ = false;
   bool records_ = true;
   std::vector<Tensor>* attention_maps_ = nullptr;
   RandomKey key_;

@@ -41,14 +41,15 @@ class Checkpoint {
         optimizer_(optimizer),
         identity_{
             {"model", describe(model)}, {"recipe", describe(recipe)}, {"data", describe(data)}},
-        sample_digest_(digest_of_samples(data)),
+        probe_(first_samples(data)),
         epochs_(recipe.epochs),
         updates_an_epoch_(recipe.updates_an_epoch(data.size())) {}
 
   void save(const RunState& state) const {
     Json run = identity_;
     run["format_version"] = kFormatVersion;
-    run["sample_digest"] = sample_digest_;
+    run["sample_digest"] = digest(probe_);
+    run["output_digest"] = output_digest();
     run["history"] = Json::array();
     for (const EpochMetrics& metrics : state.history) run["history"].push_back(to_json(metrics));
     run["epoch_so_far"] = {{"updates", state.updates},
@@ -84,6 +85,8 @@ class Checkpoint {
                              "within an epoch");
 
     file.read_into(tensors());
+    require(std::abs(run["output_digest"].as<double>() - output_digest()) < 1e-3, "cannot resume ",
+            path_, ", whose model was another: the same weights now give other outputs");
     for (auto& entry : optimizer_.flat().entries()) {
       entry.updates = run["adam_updates"][entry.parameter.name()].as<std::uint64_t>();
     }
@@ -130,21 +133,26 @@ class Checkpoint {
             {"hash_of_labels", hash.bits}};
   }
 
-  /// A random projection of a few samples, scaled to about 1. It tells other pixels or another
-  /// augmentation from another machine's rounding.
-  static double digest_of_samples(const Dataset& data) {
+  static Tensor first_samples(const Dataset& data) {
     std::vector<Index> first(std::min<Index>(data.size(), 8));
     std::iota(first.begin(), first.end(), 0);
-    const Batch batch = load_batch(data, first);
+    return load_batch(data, first).images;
+  }
+
+  /// A random projection, scaled to about 1. Unlike a hash it survives another machine's rounding.
+  static double digest(const Tensor& tensor) {
     Random random(RandomKey{});
     double projection = 0;
     double squares = 1;
-    for (const float value : batch.images.values()) {
+    for (const double value : tensor.to_vector()) {
       projection += value * random.normal();
       squares += value * value;
     }
-    return projection / std::sqrt(squares);
+    return std::isfinite(squares) ? projection / std::sqrt(squares) : 0;
   }
+
+  /// Tells apart models of a user's own whose tensors have the same names and shapes.
+  double output_digest() const { return digest(model_.forward(probe_.slice(0, 1))); }
 
   void expect_same_run(const JsonValue& run) const {
     for (const char* part : {"model", "recipe", "data"}) {
@@ -157,7 +165,7 @@ class Checkpoint {
       require(changes.empty(), "cannot resume ", path_, ", whose ", part,
               " was another: ", join(changes, "; "));
     }
-    require(std::abs(run["sample_digest"].as<double>() - sample_digest_) < 1e-4, "cannot resume ",
+    require(std::abs(run["sample_digest"].as<double>() - digest(probe_)) < 1e-4, "cannot resume ",
             path_, ", whose data was another: the pixels or their augmentation have changed");
   }
 
@@ -177,7 +185,7 @@ class Checkpoint {
   const Layer& model_;
   Optimizer& optimizer_;
   Json identity_;
-  double sample_digest_;
+  Tensor probe_;  // a few samples, augmented
   Index epochs_;
   Index updates_an_epoch_;
 };

@@ -19,7 +19,8 @@ struct AdamOptions {
 
 struct StepOptions {
   double clip_norm = 0;  ///< if positive, the update sees the gradients clipped to this norm
-  Tensor guard{};        ///< one element; if it is a NaN or infinite, no parameter changes
+  Tensor guard{};  ///< one element; if it is a NaN or infinite, the step counts but changes no
+                   ///< parameter
 };
 
 enum class OptimizerKind : std::uint8_t { adam, adamw };

@@ -23,7 +23,7 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle, text.s0, 
 .wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .6em; text-align: right } th { color: #5b6675; font-weight: 600 }
 .pictures th { text-align: center } .pictures td { padding: 3px }
-figure { display: inline-block; width: 112px; margin: 0 4px 10px 0; font-size: 13px; vertical-align: top }
+figure { display: inline-block; width: 104px; margin: 0 8px 10px 0; font-size: 13px; vertical-align: top }
 img { display: block; width: 104px; image-rendering: pixelated; border-radius: 4px }
 </style></head><body>
 )";

@@ -28,7 +28,7 @@ class Run {
     FitResult result{.folder = folder_ ? folder_->path() : Path{}};
     while (std::ssize(state_.history) < recipe_.epochs) {
       if (!train_epoch()) {
-        save_checkpoint();
+        save_checkpoint(state_);
         progress_.line(text("stopped in epoch ", epoch_number(),
                             folder_ ? "; the checkpoint can be resumed" : ""));
         return {state_.history, result.folder};
@@ -52,7 +52,19 @@ class Run {
   }
   VisionTransformer* transformer() const { return dynamic_cast<VisionTransformer*>(&model_); }
 
+  /// A slip in the path of the metrics must not cost a model or a data set.
+  static void expect_replaceable_metrics(const Path& path) {
+    if (!std::filesystem::is_regular_file(path)) return;
+    InputFile file(path);
+    constexpr std::string_view kStart = R"({"epoch":)";
+    std::string start(std::min<std::uint64_t>(file.size(), kStart.size()), ' ');
+    file.read(start.data(), 0, start.size());
+    require(kStart.starts_with(start), path,
+            " holds something other than metrics; choose another file");
+  }
+
   void open_files() {
+    expect_replaceable_metrics(options_.metrics);
     if (!options_.out.empty()) {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
@@ -98,13 +110,13 @@ class Run {
   bool train_epoch() {
     Clock::time_point noted = Clock::now();
     const auto note_progress = [&] {
-      const Totals totals = step_.take_totals();
-      state_.totals = {state_.totals.loss + totals.loss, state_.totals.correct + totals.correct};
+      state_.totals = step_.totals();
       const Clock::time_point before = std::exchange(noted, Clock::now());
       state_.seconds += std::chrono::duration<double>(noted - before).count();
-      expect_finite("loss", totals.loss);
+      expect_finite("loss", state_.totals.loss);
     };
 
+    step_.reset_totals(state_.totals);
     const Index epochs_done = std::ssize(state_.history);
     const Index updates = recipe_.updates_an_epoch(train_.size());
     const WarmupCosine learning_rate = recipe_.learning_rates(train_.size());
@@ -141,25 +153,21 @@ class Run {
       metrics.test_loss = evaluation->loss;
       metrics.test_accuracy = evaluation->accuracy;
     }
-    expect_finite_weights();
-    state_.history.push_back(metrics);
-    state_ = {std::move(state_.history)};
-    if (checkpoint_) checkpoint_->save(state_);
+    RunState next{state_.history};
+    next.history.push_back(metrics);
+    save_checkpoint(next);
+    state_ = std::move(next);
     write_metrics(metrics);
     progress_.after_epoch(metrics);
     if (options_.on_epoch) options_.on_epoch(metrics);
     return evaluation;
   }
 
-  void save_checkpoint() {
-    expect_finite_weights();
-    if (checkpoint_) checkpoint_->save(state_);
-  }
-
-  /// The last update can spoil the weights before any loss shows it.
-  void expect_finite_weights() {
+  void save_checkpoint(const RunState& state) {
+    // The last update can spoil the weights before any loss shows it.
     const Tensor& weights = optimizer_.flat().values();
     expect_finite("norm of the weights", weights.backend().norm({&weights, 1}).item());
+    if (checkpoint_) checkpoint_->save(state);
   }
 
   void expect_finite(const char* what, double value) const {

@@ -41,7 +41,7 @@ class TrainingStep {
     const Range all{0, std::ssize(indices)};
 
     run_parts(slices_, [&](int slice) {
-      const ScopedValue<std::size_t> own_gradients(detail::gradient_lane, slice);
+      const ScopedValue<std::optional<std::size_t>> own_gradients(detail::gradient_lane, slice);
       const Lane& lane = lanes_[slice];
       flat.gradients(slice).zero();
       if (slice > 0) lane.totals.zero();
@@ -66,11 +66,15 @@ class TrainingStep {
     optimizer_.step({.clip_norm = recipe_.clip_norm, .guard = lanes_[0].loss});
   }
 
-  /// The sums since the last call. It waits for the device.
-  Totals take_totals() {
+  /// The sums since the last reset. It waits for the device.
+  Totals totals() const {
     const std::vector<float> sums = lanes_[0].totals.to_vector();
-    lanes_[0].totals.zero();
     return {sums[0], sums[1]};
+  }
+
+  void reset_totals(const Totals& to) {
+    lanes_[0].totals.copy_from(
+        Tensor::from({static_cast<float>(to.loss), static_cast<float>(to.correct)}));
   }
 
  private:
