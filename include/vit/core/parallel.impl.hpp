@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cmath>
 
 #include "vit/core/os.hpp"
 #include "vit/core/parallel.hpp"
@@ -29,9 +30,11 @@ VIT_API void set_num_threads(int threads) {
 
 VIT_API int parallel_parts(Index items, Index cost_each) {
   if (detail::inside_parallel_part) return 1;
-  // A few microseconds: less is not worth moving its data to another core.
-  constexpr Index kLeastCostOfAPart = 400'000;
-  const Index worthwhile = std::min(items, items * cost_each / kLeastCostOfAPart);
+  // Handing out a part costs about this much, so the time is least at the square root. Even small
+  // ops are shared: each thread then finds its rows of the last op's output in its own cache.
+  constexpr double kCostOfAHandOver = 30'000;
+  const double cost = static_cast<double>(items) * static_cast<double>(cost_each);
+  const Index worthwhile = std::min(items, static_cast<Index>(std::sqrt(cost / kCostOfAHandOver)));
   return static_cast<int>(std::clamp<Index>(worthwhile, 1, num_threads()));
 }
 

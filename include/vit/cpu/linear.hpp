@@ -52,32 +52,80 @@ inline Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor
   return out;
 }
 
+namespace detail {
+
+/// The operands of a linear layer's backward. Those that are not wanted are null.
+struct LinearBackward {
+  Index inputs;
+  Index outputs;
+  Matrix dy;
+  Matrix x;
+  Matrix weight;
+  Matrix slope;
+  Matrix dx;
+
+  /// For these rows: dw += dyᵀ · x, db += the sum of dy, dx = dy · weight.
+  void run(Range rows, float* dw, float* db) const {
+    const Matrix own_dy = dy.from(rows.begin, 0);
+    if (db != nullptr) parallel_add_column_sums(db, own_dy, rows.size(), outputs);
+    if (dw != nullptr) {
+      const Matrix sum{dw, inputs};
+      multiply(
+          {outputs, inputs, rows.size(), own_dy.transposed(), x.from(rows.begin, 0), sum, sum});
+    }
+    if (dx.data == nullptr) return;
+
+    const auto through_activation = [&](Range tile, Range columns) {
+      for (Index row = rows.begin + tile.begin; row < rows.begin + tile.end; ++row) {
+        float* dx_row = dx.row(row) + columns.begin;
+        transform(dx_row, columns.size(), std::multiplies{}, dx_row,
+                  slope.row(row) + columns.begin);
+      }
+    };
+    multiply({rows.size(), inputs, outputs, own_dy, weight, dx.from(rows.begin, 0)},
+             slope.data != nullptr ? Epilogue(through_activation) : Epilogue{});
+  }
+};
+
+}  // namespace detail
+
 inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
                               const AffineGradients& gradients, const InputGradient& input) {
-  const Index rows = count_rows(x);
+  const Range rows{0, count_rows(x)};
   const Index inputs = x.dim(-1);
   const Index outputs = dy.dim(-1);
+  Tensor dx = input.wanted ? x.empty_like() : Tensor{};
+  const detail::LinearBackward op{inputs,
+                                  outputs,
+                                  as_matrix(dy),
+                                  as_matrix(x),
+                                  {weight.data(), inputs},
+                                  as_matrix(input.slope),
+                                  as_matrix(dx)};
+  float* dw = data_or_null(gradients.weight);
+  float* db = data_or_null(gradients.bias);
 
-  if (gradients.bias.defined())
-    parallel_add_column_sums(gradients.bias.data(), as_matrix(dy), rows, outputs);
-  if (gradients.weight.defined()) {
-    const Matrix dw{gradients.weight.data(), inputs};  // += dyᵀ · x
-    multiply({outputs, inputs, rows, as_matrix(dy).transposed(), as_matrix(x), dw, dw});
+  const int parts = parallel_parts(rows.size(), 2 * inputs * outputs);
+  const bool weight_is_small = 2 * parts * weight.size() < x.size() + dy.size();
+  if (parts == 1 || !weight_is_small) {
+    op.run(rows, dw, db);
+    return dx;
   }
-  if (!input.wanted) return {};
 
-  Tensor result = x.empty_like();
-  const Matrix dx = as_matrix(result);  // = dy · weight
-  const Matrix slope = as_matrix(input.slope);
-  const auto through_activation = [&](Range tile_rows, Range columns) {
-    for (Index row = tile_rows.begin; row < tile_rows.end; ++row) {
-      float* dx_row = dx.row(row) + columns.begin;
-      transform(dx_row, columns.size(), std::multiplies{}, dx_row, slope.row(row) + columns.begin);
-    }
-  };
-  multiply({rows, inputs, outputs, as_matrix(dy), {weight.data(), inputs}, dx},
-           input.slope.defined() ? Epilogue(through_activation) : Epilogue{});
-  return result;
+  // Each thread stays with the rows that are in its cache, and sums them into gradients of its own.
+  const Index bias_at = round_up(weight.size(), 16);
+  const Tensor partial_sums = Tensor::empty({parts - 1, bias_at + round_up(outputs, 16)});
+  const Matrix partial = as_matrix(partial_sums);
+  run_parts(parts, [&](int part) {
+    if (part == 0) return op.run(rows.piece(0, parts), dw, db);
+    float* own = partial.row(part - 1);
+    std::fill_n(own, partial.row_stride, 0.0F);
+    op.run(rows.piece(part, parts), dw != nullptr ? own : nullptr,
+           db != nullptr ? own + bias_at : nullptr);
+  });
+  if (dw != nullptr) parallel_add_column_sums(dw, partial, parts - 1, weight.size());
+  if (db != nullptr) add_column_sums(db, partial.from(0, bias_at), parts - 1, outputs);
+  return dx;
 }
 
 }  // namespace vit::cpu
