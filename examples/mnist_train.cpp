@@ -1,0 +1,123 @@
+// Trains a Vision Transformer on MNIST, or on any data set in its format.
+
+#include <iostream>
+#include <string>
+
+#include <vit/vit.hpp>
+
+#include "common/download.hpp"
+#include "common/program.hpp"
+#include "mnist_presets.hpp"
+
+namespace {
+
+constexpr const char* kNoDownload = "--download needs a build with libcurl and OpenSSL";
+
+struct DataFlags {
+  std::string folder;
+  bool download = false;
+  std::string url = "https://ossci-datasets.s3.amazonaws.com/mnist/";
+  int hold_out = 0;
+
+  void add_to(CLI::App& app) {
+    CLI::App& group = *app.add_option_group("Data");
+    group.add_option("--data", folder,
+                     "A folder with MNIST or Fashion-MNIST; default: a sample of MNIST");
+    group.add_flag(
+        "--download", download,
+        examples::kCanDownload ? "Fetch all of MNIST into --data, or into mnist/" : kNoDownload);
+    group.add_option("--download-url", url, "Where --download finds the four files");
+    group
+        .add_option("--hold-out", hold_out,
+                    "Score on the last N training images instead of the test set")
+        ->check(CLI::NonNegativeNumber);
+  }
+
+  vit::Mnist load() {
+    if (download && folder.empty()) folder = "mnist";
+    if constexpr (examples::kCanDownload) {
+      if (download) examples::download_mnist(url, folder);
+    } else {
+      vit::require(!download, kNoDownload);
+    }
+    if (!folder.empty()) return vit::load_mnist(folder);
+    std::cout << "No --data: training on the bundled sample of 5,000 digits. --download fetches "
+                 "all of MNIST.\n";
+    return vit::load_mnist(VIT_MNIST_SAMPLE);
+  }
+};
+
+void add_warp_flags(CLI::App& app, vit::RandomAffine& warp) {
+  CLI::App& group = *app.add_option_group("Augmentation",
+                                          "Limits of the random warp; these override the preset.");
+  group.add_option("--rotate", warp.degrees, "In degrees");
+  group.add_option("--zoom", warp.zoom, "As a share of the size");
+  group.add_option("--shift", warp.shift, "In pixels");
+}
+
+/// The preset's model on this data, or the one in the file.
+vit::ViTConfig choose_model(vit::ViTConfig preset, const std::string& config_file,
+                            const vit::Dataset& data) {
+  preset.image_size = static_cast<int>(data.sample_shape()[1]);
+  if (config_file.empty()) return preset;
+  const vit::ViTConfig defaults{
+      .image_size = preset.image_size, .patch_size = preset.patch_size, .in_channels = 1};
+  return vit::TransformerBuilder::from_file(config_file, defaults).config();
+}
+
+int train(CLI::App& app, int argc, char** argv) {
+  std::string preset_name = "default";
+  std::string config_file;
+  examples::MnistPreset chosen;
+  DataFlags data_flags;
+  examples::RunFlags run;
+  app.add_option("--preset", preset_name, "The model and its recipe")
+      ->check(CLI::IsMember({"default", "tutorial"}));
+  app.add_option("--config", config_file,
+                 "A JSON file that gives the model in place of the preset's");
+  app.add_flag("--pytorch-init,!--no-pytorch-init", chosen.pytorch_init,
+               "Start from PyTorch's default weights, not a truncated normal of 0.02");
+  data_flags.add_to(app);
+  examples::add_model_flags(app, chosen.model);
+  examples::add_recipe_flags(app, chosen.recipe);
+  add_warp_flags(app, chosen.warp);
+  run.add_to(app);
+  app.parse(argc, argv);
+
+  vit::set_num_threads(run.threads);
+  const vit::Device device = vit::Device::named(run.device);
+  const vit::Mnist data = data_flags.load();
+  const auto preset =
+      preset_name == "tutorial" ? examples::tutorial_preset(data) : examples::default_preset(data);
+  chosen = preset;
+  chosen.model = choose_model(preset.model, config_file, data.train);
+  app.parse(argc, argv);  // again, so that the flags override the preset
+
+  vit::manual_seed(chosen.recipe.seed);
+  vit::VisionTransformer model(chosen.model);
+  if (chosen.pytorch_init) vit::init_like_pytorch(model);
+  model.to(device);
+
+  const vit::Index size = data.train.size();
+  const vit::Index kept = size - data_flags.hold_out;
+  vit::require(kept > 0, "--hold-out ", data_flags.hold_out, " leaves none of the ", size,
+               " training images");
+  const vit::GreyImages plain = data.train.padded_to(chosen.model.image_size);
+  const vit::GreyImages warped = plain.warped(chosen.warp);
+  const vit::GreyImages test = data.test.padded_to(chosen.model.image_size);
+  const vit::Subset held_out(plain, kept, size);
+
+  if (!preset.expected_accuracy.empty()) {
+    std::cout << "expect  " << preset.expected_accuracy << " on the test set from the unchanged "
+              << preset_name << " preset" << std::endl;
+  }
+  return run.fit(model, chosen.recipe, vit::Subset(warped, 0, kept),
+                 kept < size ? static_cast<const vit::Dataset&>(held_out) : test);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run_program("mnist_train", "Trains a Vision Transformer on handwritten digits.",
+                               [&](CLI::App& app) { return train(app, argc, argv); });
+}
