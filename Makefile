@@ -1,0 +1,76 @@
+# Short names for the CMake presets. Flags for a program go in ARGS: make mnist ARGS=--download
+
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+INSTALL := sh scripts/install-system-packages
+PACKAGES := g++ cmake ca-certificates zlib1g-dev libstb-dev libcurl4-openssl-dev libssl-dev
+# With no client for conda-forge, Debian's own versions of these are new enough.
+PACKAGES += $(if $(shell command -v micromamba),,libeigen3-dev nlohmann-json3-dev libcli11-dev)
+BUILD := cmake --build build --parallel $(JOBS)
+MAKEFLAGS += --no-print-directory
+
+# Python is for the linters and the peers; the library needs none.
+LINTERS := .deps/python-linters
+PEERS := .deps/python-peers
+CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.hpp' '*.cpp')
+
+.NOTPARALLEL:
+.PHONY: all configure mnist from-scratch test test-full test-peers lint format bench-mnist clean
+
+all: configure
+	$(BUILD)
+
+configure:
+	@$(INSTALL) $(PACKAGES)
+	@test -f build/Makefile -o -f build/build.ninja || cmake --preset release
+
+mnist: configure
+	$(BUILD) --target mnist_train
+	build/examples/mnist_train $(ARGS)
+
+from-scratch: configure
+	$(BUILD) --target vit_from_scratch
+	build/examples/vit_from_scratch $(ARGS)
+
+test: configure
+	@$(INSTALL) python3
+	cmake --preset release -D VIT_BUILD_TESTS=ON
+	$(BUILD)
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure
+
+# The tests under another preset: test-asan, test-tsan, test-avx2, test-baseline, test-clang.
+test-%: configure
+	@$(INSTALL) python3 $(filter clang,$*)
+	cmake --preset $*
+	cmake --build build/$* --parallel $(JOBS)
+	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
+
+test-peers: all $(PEERS)/.complete
+	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/open_in_python.py -v
+
+test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-peers
+
+lint: configure $(LINTERS)/.complete
+	@$(INSTALL) clang-format clang-tidy
+	@clang-format --dry-run --Werror $(CPP_FILES)
+	$(LINTERS)/bin/ruff check
+	$(LINTERS)/bin/ruff format --check
+	$(LINTERS)/bin/mypy
+	cmake --preset release -D VIT_BUILD_TESTS=ON
+	@echo $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy -p build --quiet
+
+format: $(LINTERS)/.complete
+	@clang-format -i $(CPP_FILES)
+	$(LINTERS)/bin/ruff format
+
+bench-mnist: configure $(PEERS)/.complete
+	$(BUILD) --target mnist_train
+	$(PEERS)/bin/python bench/peers/mnist.py $(ARGS)
+
+.deps/python-%/.complete: scripts/requirements-%.txt
+	@python3 -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+clean:
+	rm -rf build

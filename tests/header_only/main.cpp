@@ -1,0 +1,35 @@
+// The header-only form, from two source files: each definition must be inline, and both files must
+// see one registry, one pool and one random stream.
+
+#include <iostream>
+
+#include <vit/vit.hpp>
+
+vit::Tensor draw_in_other_file();
+vit::Tensor train_save_load_and_run(vit::VisionTransformer& model, const vit::Tensor& images,
+                                    const vit::Path& folder);
+
+int main(int /*argc*/, char** argv) try {
+  vit::manual_seed(5);
+  const vit::Tensor here = vit::Tensor::randn({4});
+  vit::manual_seed(5);
+  const vit::Tensor there = draw_in_other_file();
+  vit::require(here.device() == there.device(), "the files have a CPU each");
+  vit::require(here.to_vector() == there.to_vector(), "the files have a random stream each");
+
+  vit::VisionTransformer model({.image_size = 8,
+                                .patch_size = 4,
+                                .num_classes = 2,
+                                .embed_dim = 8,
+                                .depth = 1,
+                                .num_heads = 2});
+  const vit::Tensor images = vit::Tensor::randn({2, 3, 8, 8});
+  const vit::Tensor logits = train_save_load_and_run(model, images, argv[1]);
+  vit::require(logits.to_vector() == model.forward(images).to_vector(), "the loaded model differs");
+  vit::require(vit::argmax(logits).to_vector<std::int32_t>() == std::vector{1, 0},
+               "the model did not learn");
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

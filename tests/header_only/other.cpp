@@ -1,0 +1,11 @@
+#include <vit/vit.hpp>
+
+vit::Tensor draw_in_other_file() { return vit::Tensor::randn({4}); }
+
+vit::Tensor train_save_load_and_run(vit::VisionTransformer& model, const vit::Tensor& images,
+                                    const vit::Path& folder) {
+  std::filesystem::remove_all(folder);
+  const vit::TensorDataset data(images, {1, 0});
+  vit::Trainer(model, {.epochs = 20, .lr = 0.01}).fit(data, data, {.out = folder, .quiet = true});
+  return vit::VisionTransformer::load(folder).forward(images);
+}

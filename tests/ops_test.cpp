@@ -1,0 +1,257 @@
+// The back end's ops against slow references, on seeded random shapes.
+
+#include <limits>
+
+#include "support/reference.hpp"
+
+namespace vit::test {
+namespace {
+
+using reference::Matrix;
+
+/// One seeded case: sizes, tensors, a mask and a thread count.
+class Case {
+ public:
+  explicit Case(int seed)
+      : random_(RandomKey{static_cast<std::uint64_t>(seed)}), threads_(1 + seed % 3) {
+    manual_seed(seed);
+  }
+
+  /// From 1 to `most`; as often as not, at the edge of a register.
+  Index size(Index most) {
+    const Index any = 1 + random_.below(most);
+    return flip() ? any : std::clamp<Index>(any / 16 * 16 + random_.below(3) - 1, 1, most);
+  }
+
+  bool flip() { return random_.below(2) == 0; }
+
+  DropoutMask mask() {
+    return flip() ? DropoutMask{}
+                  : DropoutMask{0.25F, flip() ? 0.3F : 0.0F, next_random_key(), size(9)};
+  }
+
+  Tensor randn(const Shape& shape) const { return Tensor::randn(shape).to(device_); }
+  const Backend& ops() const { return device_.backend(); }
+
+ private:
+  Random random_;
+  ScopedThreads threads_;
+  Device device_ = Device::cpu();
+};
+
+void check_linear(Case& c, const Shape& input, Index outputs) {
+  const Index inputs = input[-1];
+  const Index rows = input.elements() / inputs;
+  CAPTURE(input, outputs);
+  const Tensor x = c.randn(input);
+  const Tensor weight =
+      uniform({outputs, inputs}, 3 / std::sqrt(static_cast<float>(inputs))).to(x.device());
+  const Tensor bias = c.randn({outputs});
+  const Tensor dy = c.randn(input.with(-1, outputs));
+
+  const Matrix y = Matrix::of(x) * Matrix::of(weight).transposed() + Matrix::of(bias);
+  check_close(c.ops().linear(x, weight, bias), y.values, roundings_of_sum(inputs), 1);
+
+  const DropoutMask mask = c.mask();
+  const Matrix kept = reference::dropout_factors(mask, dy.shape());
+  const Activated activated = c.ops().linear_gelu(x, weight, bias, mask, true);
+  check_close(activated.y, y.map(reference::gelu).times(kept).values, roundings_of_sum(inputs), 1);
+  check_close(activated.slope, y.map(reference::gelu_slope).times(kept).values,
+              roundings_of_sum(inputs), 4);
+  CHECK(c.ops().linear_gelu(x, weight, bias, mask, false).y.to_vector() == activated.y.to_vector());
+
+  // The gradients add to what is there.
+  const AffineGradients gradients{c.randn(weight.shape()), c.randn(bias.shape())};
+  const Matrix d_weight =
+      Matrix::of(gradients.weight) + Matrix::of(dy).transposed() * Matrix::of(x);
+  const Matrix d_bias = Matrix::of(gradients.bias) + Matrix::of(dy).column_sums();
+  const Matrix dx = Matrix::of(dy) * Matrix::of(weight);
+  check_close(c.ops().linear_backward(dy, x, weight, gradients), dx.values,
+              roundings_of_sum(outputs), 1);
+  check_close(gradients.weight, d_weight.values, roundings_of_sum(rows), 1);
+  check_close(gradients.bias, d_bias.values, roundings_of_sum(rows), std::sqrt(rows));
+
+  const Tensor slope = c.randn(input);
+  check_close(c.ops().linear_backward(dy, x, weight, {}, {.slope = slope}),
+              dx.times(Matrix::of(slope)).values, roundings_of_sum(outputs), 1);
+  CHECK_FALSE(c.ops().linear_backward(dy, x, weight, {}, {.wanted = false}).defined());
+}
+
+/// Head `head` of a sample's part `part` (0 is the first D columns) of a projection.
+struct HeadOf {
+  Index sample, head, heads, size;
+
+  Matrix operator()(const Tensor& projection, Index part = 0) const {
+    const Matrix all = Matrix::of(projection.slice(sample, sample + 1));
+    return Matrix::from(all.rows, size,
+                        [&](Index i, Index j) { return all(i, (part * heads + head) * size + j); });
+  }
+};
+
+Tensor as_tensor(const Matrix& matrix) {
+  return Tensor::from(std::vector<float>(matrix.values.begin(), matrix.values.end()));
+}
+
+void check_attention(Case& c, Index batch, Index heads, Index size, Index tokens, Index queries) {
+  CAPTURE(batch, heads, size, tokens, queries);
+  const Index width = heads * size;
+  const bool packed = queries == tokens;
+  Projections qkv{.keys_values = c.randn({batch, tokens, (packed ? 3 : 2) * width})};
+  qkv.queries = packed ? qkv.keys_values : c.randn({batch, queries, width});
+  const Tensor dy = c.randn({batch, queries, width});
+  const DropoutMask mask = c.mask();
+
+  const Attended out = c.ops().attention(qkv, heads, mask);
+  const Projections gradients = c.ops().attention_backward(dy, qkv, out, mask);
+  const Tensor weights =
+      c.ops().attention_weights(qkv, heads).reshape({batch * heads, queries, tokens});
+
+  const Index k = packed ? 1 : 0;
+  const double roundings = 2 * roundings_of_sum(tokens + size);
+  for (Index item = 0; item < batch * heads; ++item) {
+    const HeadOf of{item / heads, item % heads, heads, size};
+    const Matrix kept = Matrix::from(queries, tokens, [&](Index query, Index key) {
+      return mask.of_sample(of.sample).factor(
+          static_cast<std::uint32_t>((of.head * tokens + key) * tokens + query));
+    });
+    const reference::Attention expected(of(qkv.queries), of(qkv.keys_values, k),
+                                        of(qkv.keys_values, k + 1), kept, of(dy));
+    check_close(weights.slice(item, item + 1), expected.weights.values, roundings);
+    check_close(as_tensor(of(out.y)), expected.y.values, roundings, 1);
+    check_close(as_tensor(of(gradients.queries)), expected.dq.values, roundings, 1);
+    check_close(as_tensor(of(gradients.keys_values, k)), expected.dk.values, roundings, 1);
+    check_close(as_tensor(of(gradients.keys_values, k + 1)), expected.dv.values, roundings, 1);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("linear matches the reference") {
+  Case c(GENERATE(range(0, 60)));
+  check_linear(c, {c.size(3), c.size(40), c.size(100)}, c.size(150));
+}
+
+TEST_CASE("linear matches the reference across cache blocks and threads") {
+  Case c(GENERATE(0, 1, 2));
+  check_linear(c, {1, 403, 141}, 270);
+  check_linear(c, {2, 17, 801}, 65);
+  check_linear(c, {3, 500, 33}, 49);
+  check_linear(c, {1, 1, 320}, 1000);
+}
+
+TEST_CASE("attention matches the reference") {
+  Case c(GENERATE(range(0, 60)));
+  const Index tokens = c.size(90);
+  check_attention(c, c.size(3), c.size(3), c.size(40), tokens,
+                  c.flip()   ? tokens
+                  : c.flip() ? 1
+                             : c.size(tokens));
+}
+
+TEST_CASE("attention matches the reference at ViT's lengths and head sizes") {
+  const auto [tokens, size] = GENERATE(std::pair(17, 16), std::pair(50, 32), std::pair(65, 128),
+                                       std::pair(197, 64), std::pair(257, 80));
+  Case c(tokens);
+  check_attention(c, 1, 2, size, tokens, tokens);
+  check_attention(c, 2, 1, size, tokens, 1);
+}
+
+TEST_CASE("attention survives scores that would overflow an exponential") {
+  Case c(0);
+  const Tensor packed = uniform({1, 33, 48}, 100).to(c.randn({1}).device());
+  const HeadOf of{0, 0, 1, 16};
+  const Matrix weights = reference::softmax((of(packed) * of(packed, 1).transposed()).scaled(0.25));
+  // Scores reach 1e4, and their rounding is the relative error of the weights.
+  check_close(c.ops().attention({packed, packed}, 1, {}).y, (weights * of(packed, 2)).values, 1e4);
+}
+
+TEST_CASE("layer_norm matches the reference") {
+  Case c(GENERATE(range(0, 40)));
+  const Shape shape{c.size(4), c.size(70), 2 + c.size(200)};
+  CAPTURE(shape);
+  const PendingSum input{c.randn(shape), c.flip() ? c.randn(shape) : Tensor{}, c.mask()};
+  const Tensor weight = c.randn({shape[-1]});
+  const Tensor bias = c.randn({shape[-1]});
+  Matrix sum = Matrix::of(input.x);
+  if (input.branch.defined())
+    sum = sum + Matrix::of(input.branch).times(reference::dropout_factors(input.mask, shape));
+
+  const reference::LayerNorm expected(sum, 1e-2);
+  const Normalized out = c.ops().layer_norm(input, weight, bias, 1e-2F);
+  const double roundings = roundings_of_sum(shape.elements() / shape[-1] + shape[-1]);
+  check_close(out.sum, sum.values, 2);
+  check_close(out.y, (expected.standard.times(Matrix::of(weight)) + Matrix::of(bias)).values,
+              roundings);
+
+  const Tensor dy = c.randn(shape);
+  const Tensor bypass = c.flip() ? c.randn(shape) : Tensor{};
+  const AffineGradients gradients{weight.clone(), bias.clone()};
+  Matrix dx = expected.backward(Matrix::of(dy).times(Matrix::of(weight)));
+  if (bypass.defined()) dx = dx + Matrix::of(bypass);
+  check_close(c.ops().layer_norm_backward(dy, bypass, out.sum, out.statistics, weight, gradients),
+              dx.values, roundings, 1);
+  check_close(gradients.weight,
+              (Matrix::of(weight) + Matrix::of(dy).times(expected.standard).column_sums()).values,
+              roundings);
+  check_close(gradients.bias, (Matrix::of(bias) + Matrix::of(dy).column_sums()).values, roundings);
+}
+
+TEST_CASE("layer_norm keeps its accuracy far from zero") {
+  Case c(0);
+  const Tensor x =
+      c.ops().add(c.randn({5, 70}), Tensor::full({5, 70}, 1000).to(c.randn({1}).device()));
+  const Tensor ones = Tensor::full({70}, 1).to(x.device());
+  const Matrix expected = reference::LayerNorm(Matrix::of(x), 1e-6).standard + Matrix::of(ones);
+  check_close(c.ops().layer_norm({x}, ones, ones, 1e-6F).y, expected.values,
+              1000);  // the mean's own rounding
+}
+
+TEST_CASE("gelu is the erf form over the whole range, and keeps a NaN") {
+  Case c(0);
+  const Device device = c.randn({1}).device();
+  for (const float bound : {1.0F, 6.0F, 1e4F}) {
+    const Tensor x = uniform({4001}, bound).to(device);
+    const Activated out = c.ops().gelu(x, true);
+    check_close(out.y, Matrix::of(x).map(reference::gelu).values, 4);
+    check_close(out.slope, Matrix::of(x).map(reference::gelu_slope).values, 4);
+  }
+  CHECK(std::isnan(
+      c.ops()
+          .gelu(Tensor::full({1}, std::numeric_limits<float>::quiet_NaN()).to(device), false)
+          .y.item()));
+}
+
+TEST_CASE("element-wise ops and softmax match the reference") {
+  Case c(GENERATE(range(0, 12)));
+  const Shape shape{c.size(5), c.size(200), c.size(300)};
+  const Tensor a = c.randn(shape);
+  const Tensor b = c.randn(shape);
+  const DropoutMask mask = c.mask();
+  check_close(c.ops().add(a, b), (Matrix::of(a) + Matrix::of(b)).values, 1);
+  check_close(c.ops().multiply(a, b), Matrix::of(a).times(Matrix::of(b)).values, 1);
+  check_close(c.ops().dropout(a, mask),
+              Matrix::of(a).times(reference::dropout_factors(mask, shape)).values, 1);
+  check_close(softmax(a), reference::softmax(Matrix::of(a)).values, roundings_of_sum(shape[-1]));
+  const double squares = Matrix::of(a).times(Matrix::of(a)).row_sums().column_sums()(0, 0);
+  check_close(c.ops().norm(std::vector{a, a}), Doubles{std::sqrt(2 * squares)}, 4);
+}
+
+TEST_CASE("patchify orders pixels as a convolution's weights are, and unpatchify undoes it") {
+  Case c(GENERATE(range(0, 12)));
+  const Index patch = c.size(18);
+  const Index across = c.size(4);
+  const Shape shape{c.size(3), c.size(3), c.size(4) * patch, across * patch};
+  const Tensor images = c.randn(shape);
+  const Doubles pixels = doubles(images);
+  const Tensor patches = c.ops().patchify(images, patch);
+  const Matrix expected = Matrix::of(patches).like([&](Index row, Index column) {
+    const Index square = row % patches.dim(1);
+    const Index plane = row / patches.dim(1) * shape[1] + column / (patch * patch);
+    const Index y = square / across * patch + column / patch % patch;
+    return pixels[(plane * shape[2] + y) * shape[3] + square % across * patch + column % patch];
+  });
+  check_close(patches, expected.values, 0);
+  check_close(c.ops().unpatchify(patches, shape, patch), images, 0);
+}
+
+}  // namespace vit::test

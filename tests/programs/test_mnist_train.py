@@ -1,0 +1,167 @@
+"""mnist_train and vit_from_scratch, from the outside."""
+
+import json
+import os
+import pty
+import random
+import re
+import resource
+import signal
+import statistics
+import subprocess
+import time
+import unittest
+
+from support import EXAMPLES, TUTORIAL, ProgramTest
+
+# Everything random is on, so that resuming has to get all of it right.
+RANDOM_RUN = [*TUTORIAL, "--epochs", 30, "--dropout", 0.1, "--rotate", 10, "--hold-out", 500]
+OUTPUTS = ["checkpoint.safetensors", "config.json", "model.safetensors", "report.html"]
+
+
+def wait_for_an_epoch(process):
+    """False if the process ended first."""
+    return any(line.startswith("epoch") for line in process.stdout)
+
+
+class Tests(ProgramTest):
+    def test_a_run_introduces_itself_and_writes_a_new_folder(self):
+        output = self.train(*TUTORIAL, "--threads", 2)
+        for part in ("bundled sample", "cpu (", "2 threads", "2,986 parameters", "Adam 0.01"):
+            self.assertIn(part, output)
+        self.assertRegex(output, r"expect .*\d%")
+        self.assertNotRegex(output, "[\r\x1b]")
+        self.train(*TUTORIAL, "--threads", 2)
+        self.train(*TUTORIAL, "--threads", 2, "--seed", 1)
+        self.assertEqual(self.files_in("runs/1"), OUTPUTS)
+        first, again, other = (self.content(f"runs/{run}/model.safetensors") for run in (1, 2, 3))
+        self.assertEqual(first, again)
+        self.assertNotEqual(first, other)
+
+    def test_metrics_are_a_json_line_an_epoch(self):
+        lines = self.metrics(*TUTORIAL, "--epochs", 3)
+        self.assertEqual([line["epoch"] for line in lines], [1, 2, 3])
+        self.assertLess(lines[2]["train_loss"], lines[0]["train_loss"])
+        for key in ("train_accuracy", "test_accuracy"):
+            self.assertTrue(0.2 < lines[2][key] < 1)
+        self.assertGreater(lines[2]["seconds"], 0)
+
+    def test_flags_override_the_config_which_overrides_the_preset(self):
+        fields = {"embed_dim": 8, "depth": 2, "num_heads": 2, "mlp_ratio": 1, "patch_size": 16}
+        config = {"num_classes": 10, "transformer_config": fields}
+        (self.folder / "model.json").write_text(json.dumps(config))
+        flags = [*TUTORIAL, "--config", "model.json", "--epochs", 1]
+        self.check_refused("image_size 28 is not divisible by patch_size 16", *flags)
+        output = self.train(*flags, "--image-size", 32, "--depth", 1)
+        self.assertIn("32 px, patch 16, width 8, depth 1, heads 2, MLP 8", output)
+        again = self.train(*TUTORIAL, "--config", "runs/1/config.json", "--epochs", 1)
+        self.assertIn("32 px, patch 16, width 8, depth 1, heads 2, MLP 8", again)
+
+    def test_a_terminal_gets_a_progress_bar(self):
+        ours, theirs = pty.openpty()
+        process = self.start("--batch-size", 1, "--epochs", 1000, stdout=theirs)
+        os.close(theirs)
+        shown = b""
+        while b" left" not in shown:
+            shown += os.read(ours, 4096)
+        process.kill()
+        process.communicate()
+        os.close(ours)
+        self.assertRegex(shown.decode(), r"\[[#.]+\] loss [\d.]+  acc [\d.]+%  [\d,]+ images/s")
+
+    def test_killed_at_any_moment_and_resumed_gives_the_same_bytes(self):
+        self.train(*RANDOM_RUN, "--out", "whole")
+        flags = [*RANDOM_RUN, "--out", "killed", "--resume"]
+        moments = random.Random(0)
+        kills = 0
+        for attempt in range(12):
+            process = self.start(*flags)
+            if attempt % 2 == 1:
+                wait_for_an_epoch(process)
+            time.sleep(moments.uniform(0, 0.02))
+            process.kill()
+            process.communicate()
+            kills += process.returncode == -signal.SIGKILL
+        self.assertGreater(kills, 0)
+        self.train(*flags)
+        self.assertEqual(self.files_in("killed"), OUTPUTS)
+        whole, killed = (self.content(f"{run}/model.safetensors") for run in ("whole", "killed"))
+        self.assertEqual(whole, killed)
+
+    def test_ctrl_c_saves_a_checkpoint_that_resumes(self):
+        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
+        for expected in ("stopped in epoch", "resuming after"):
+            process = self.start(*flags)
+            output = ""
+            while "\nepoch" not in output and process.poll() is None:
+                output += process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            output += process.communicate()[0]
+            self.assertEqual(process.returncode, 130)
+            self.assertIn(expected, output)
+        self.assertEqual(self.files_in("run"), ["checkpoint.safetensors"])
+
+    def test_a_failed_write_is_one_line_and_keeps_the_checkpoint(self):
+        def limit_files():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
+        process = self.start(*flags)
+        self.assertTrue(wait_for_an_epoch(process))
+        process.kill()
+        process.communicate()
+        before = self.content("run/checkpoint.safetensors")
+        cause = 'cannot write "run/checkpoint.safetensors": File too large'
+        self.check_refused(cause, *flags, preexec_fn=limit_files)
+        self.assertEqual(self.content("run/checkpoint.safetensors"), before)
+        self.assertEqual(self.files_in("run"), ["checkpoint.safetensors"])
+
+    @unittest.skipUnless(os.path.exists("/dev/full"), "needs /dev/full")
+    def test_a_full_disk_is_one_line(self):
+        self.check_refused("No space left on device", *TUTORIAL, "--metrics", "/dev/full")
+
+    def test_bad_input_is_one_line_with_its_cause(self):
+        self.train(*TUTORIAL, "--epochs", 1, "--out", "run")
+        (self.folder / "five.json").write_text('{"num_classes": 5, "architecture": "ViT-Tiny"}')
+        for cause, flags in {
+            "--resume requires --out": ["--resume"],
+            "--epochs": ["--epochs", "many"],
+            "--seed": ["--seed", -1],
+            "--bogus": ["--bogus"],
+            "embed_dim 16 is not divisible by num_heads 3": ["--heads", 3],
+            "batch_size must be between 1": ["--batch-size", 0],
+            "image size 21 is smaller": ["--image-size", 21],
+            'there is no folder "nowhere"': ["--data", "nowhere"],
+            "without a 'cuda' back end": ["--device", "cuda"],
+            "out of range for a model of 5 classes": ["--config", "five.json", "--depth", 1],
+            "other than metrics": ["--metrics", "run/model.safetensors"],
+            "already holds a run": ["--epochs", 1, "--out", "run"],
+            "epochs was 1 and is now 2": ["--epochs", 2, "--out", "run", "--resume"],
+            "embed_dim was 16": ["--epochs", 1, "--embed-dim", 8, "--out", "run", "--resume"],
+            "is not finite": ["--lr", 1e30, "--out", "diverged"],
+        }.items():
+            with self.subTest(cause):
+                self.check_refused(cause, *TUTORIAL, *flags)
+        self.assertFalse((self.folder / "runs").exists())
+
+    def test_the_tutorial_learns_all_of_mnist_in_little_memory(self):
+        self.needs_full_speed()
+        flags = [*TUTORIAL, "--data", self.full_mnist()]
+        runs = [self.metrics(*flags, "--seed", seed) for seed in range(10)]
+        self.assertGreater(statistics.median(run[-1]["test_accuracy"] for run in runs), 0.8)
+        self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, 150_000)  # kB
+
+    def test_with_no_arguments_it_reaches_96_percent(self):
+        self.needs_full_speed()
+        self.assertGreaterEqual(self.metrics()[-1]["test_accuracy"], 0.96)
+
+    def test_vit_from_scratch_checks_its_layer_and_learns(self):
+        output = subprocess.check_output([EXAMPLES / "vit_from_scratch"], text=True)
+        self.assertIn("gradients agree", output)
+        self.assertIn("2986 parameters", output)
+        self.assertGreater(float(re.findall(r"accuracy ([\d.]+)%", output)[-1]), 50)
+
+
+if __name__ == "__main__":
+    unittest.main()

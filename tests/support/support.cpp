@@ -1,0 +1,123 @@
+#include "support/support.hpp"
+
+#include <cmath>
+#include <limits>
+
+namespace vit::test {
+namespace {
+
+template <class Part>
+Tensor gathered(const Layer& layer, const Part& part) {
+  std::vector<float> all;
+  for (const Parameter& parameter : layer.parameters()) {
+    const std::vector<float> values = part(parameter).to_vector();
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  return Tensor::from(all);
+}
+
+}  // namespace
+
+Doubles doubles(const Tensor& x) {
+  const std::vector<float> values = x.to_vector();
+  return {values.begin(), values.end()};
+}
+
+void check_close(const Tensor& actual, const Doubles& expected, double roundings,
+                 double least_scale) {
+  const Doubles values = doubles(actual);
+  REQUIRE(values.size() == expected.size());
+  double scale = least_scale;
+  double error = 0;
+  std::size_t worst = 0;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    scale = std::max(scale, std::abs(expected[i]));
+    const double difference = std::abs(values[i] - expected[i]);
+    if (std::isnan(difference) || difference > error) {
+      error = difference;
+      worst = i;
+    }
+  }
+  INFO("element " << worst << " of " << actual.shape() << " is " << values[worst] << ", not "
+                  << expected[worst]);
+  CHECK(error <= roundings * std::numeric_limits<float>::epsilon() * scale);
+}
+
+void check_close(const Tensor& actual, const Tensor& expected, double roundings,
+                 double least_scale) {
+  REQUIRE(actual.shape() == expected.shape());
+  check_close(actual, doubles(expected), roundings, least_scale);
+}
+
+double roundings_of_sum(Index terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
+
+NamedTensors fixture(const std::string& name) {
+  return SafetensorsFile(Path(VIT_SOURCE_DIR) / "tests" / "fixtures" / (name + ".safetensors"))
+      .read_all();
+}
+
+std::vector<std::int32_t> as_labels(const Tensor& floats) {
+  return {floats.values().begin(), floats.values().end()};
+}
+
+void set_parameters(Layer& layer, const NamedTensors& tensors, const std::string& prefix) {
+  for (const Parameter& parameter : layer.parameters()) {
+    parameter.value().copy_from(tensors.at(prefix + parameter.name()));
+  }
+}
+
+void randomize(Layer& layer) {
+  for (const Parameter& parameter : layer.parameters()) {
+    parameter.value().copy_from(uniform(parameter.value().shape(), 0.5F));
+  }
+}
+
+Tensor all_values(const Layer& layer) {
+  return gathered(layer, [](const Parameter& parameter) { return parameter.value(); });
+}
+
+Tensor all_gradients(const Layer& layer) {
+  return gathered(layer, [](const Parameter& parameter) { return parameter.grad(); });
+}
+
+ViTConfig small_config(double dropout) {
+  return {.image_size = 12,
+          .patch_size = 4,
+          .num_classes = 5,
+          .embed_dim = 12,
+          .depth = 2,
+          .num_heads = 3,
+          .mlp_ratio = 1.5,
+          .dropout = dropout,
+          .in_channels = 2};
+}
+
+TensorDataset small_dataset(Index samples, std::uint64_t seed) {
+  const Tensor images = Tensor::empty({samples, 2, 12, 12});
+  std::vector<std::int32_t> labels;
+  Random random(RandomKey{seed});
+  for (Index sample = 0; sample < samples; ++sample) {
+    labels.push_back(static_cast<std::int32_t>(random.below(5)));
+    Index pixel = 0;
+    const Tensor image = images.slice(sample, sample + 1);
+    for (float& value : image.values()) {
+      value = 0.5F * random.normal() + (pixel++ % 5 == labels.back() ? 1.0F : 0.0F);
+    }
+  }
+  return {images, labels};
+}
+
+std::string file_content(const Path& path) { return read_file(path, std::uint64_t{1} << 30); }
+
+TemporaryFolder::TemporaryFolder()
+    : path_(std::filesystem::temp_directory_path() /
+            text("vit-test-", os::process_id(), '-', this)) {
+  create_folder(path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace vit::test

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <vit/vit.hpp>
+
+/// Checks that the expression throws an exception whose message contains `part`.
+#define CHECK_FAILS(expression, part) \
+  CHECK_THROWS_WITH(expression, Catch::Matchers::ContainsSubstring(part))
+
+namespace vit::test {
+
+using Doubles = std::vector<double>;
+
+Doubles doubles(const Tensor& x);
+
+/// Checks every element to within `roundings` fp32 epsilons of the largest expected value, or of
+/// `least_scale` where the terms of a sum are larger than its result.
+void check_close(const Tensor& actual, const Doubles& expected, double roundings,
+                 double least_scale = 0);
+void check_close(const Tensor& actual, const Tensor& expected, double roundings,
+                 double least_scale = 0);
+
+/// The roundings that a sum of so many terms may collect.
+double roundings_of_sum(Index terms);
+
+/// The roundings allowed to a whole layer or model.
+inline constexpr double kThroughLayers = 100;
+
+/// The tensors of tests/fixtures/<name>.safetensors.
+NamedTensors fixture(const std::string& name);
+std::vector<std::int32_t> as_labels(const Tensor& floats);
+
+/// Sets each parameter to the tensor `prefix` + its name.
+void set_parameters(Layer& layer, const NamedTensors& tensors, const std::string& prefix);
+
+/// Gives every parameter random values large enough to matter.
+void randomize(Layer& layer);
+
+/// All parameters, or their gradients, as one tensor.
+Tensor all_values(const Layer& layer);
+Tensor all_gradients(const Layer& layer);
+
+/// The model of the fixtures.
+ViTConfig small_config(double dropout = 0);
+
+/// Images for `small_config` whose class can be learnt.
+TensorDataset small_dataset(Index samples, std::uint64_t seed = 1);
+
+std::string file_content(const Path& path);
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  const Path& path() const { return path_; }
+  Path operator/(const Path& name) const { return path_ / name; }
+
+ private:
+  Path path_;
+};
+
+class ScopedThreads {
+ public:
+  explicit ScopedThreads(int threads) { set_num_threads(threads); }
+  ~ScopedThreads() { set_num_threads(before_); }
+  ScopedThreads(const ScopedThreads&) = delete;
+  ScopedThreads& operator=(const ScopedThreads&) = delete;
+
+ private:
+  int before_ = num_threads();
+};
+
+}  // namespace vit::test
