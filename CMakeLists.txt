@@ -45,3 +45,5 @@ if(VIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+file(REMOVE_RECURSE "${VIT_DEPS_DIR}/micromamba")  # its cache is far larger than the packages

@@ -45,13 +45,13 @@ inline MnistPreset tutorial_preset(const vit::Mnist& data) {
                      .warmup = 0,
                      .clip_norm = 0},
 
-          .expected_accuracy = by_data(data, "?", "?", "?")};
+          .expected_accuracy = by_data(data, "85% to 90%", "60% to 76%", "74% to 81%")};
 }
 
 /// Chosen on held-out training images, for accuracy in little time.
 inline MnistPreset default_preset(const vit::Mnist& data) {
   // A small set needs more passes to get enough updates.
-  const auto epochs = static_cast<int>(std::clamp<vit::Index>(240'000 / data.train.size(), 12, 60));
+  const auto epochs = static_cast<int>(std::clamp<vit::Index>(160'000 / data.train.size(), 12, 40));
   return {.model = {.image_size = 28,
                     .patch_size = 7,
                     .num_classes = 10,
@@ -63,7 +63,7 @@ inline MnistPreset default_preset(const vit::Mnist& data) {
                     .mlp_dim = 128},
           .recipe = {.epochs = epochs, .batch_size = 64, .lr = 3e-3, .label_smoothing = 0.1},
           .warp = {.degrees = 10, .zoom = 0.1F, .shift = 2},
-          .expected_accuracy = by_data(data, "?", "?", "?")};
+          .expected_accuracy = by_data(data, "about 99.2%", "about 97%", "about 88%")};
 }
 
 }  // namespace examples
