@@ -85,7 +85,7 @@ int train(CLI::App& app, int argc, char** argv) {
   app.parse(argc, argv);
 
   vit::set_num_threads(run.threads);
-  const vit::Device device = vit::Device::named(run.device);
+
   const vit::Mnist data = data_flags.load();
   const auto preset =
       preset_name == "tutorial" ? examples::tutorial_preset(data) : examples::default_preset(data);
@@ -96,7 +96,7 @@ int train(CLI::App& app, int argc, char** argv) {
   vit::manual_seed(chosen.recipe.seed);
   vit::VisionTransformer model(chosen.model);
   if (chosen.pytorch_init) vit::init_like_pytorch(model);
-  model.to(device);
+  run.place(model);
 
   const vit::Index size = data.train.size();
   const vit::Index kept = size - data_flags.hold_out;

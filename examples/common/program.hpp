@@ -73,6 +73,7 @@ inline void add_recipe_flags(CLI::App& app, vit::Recipe& recipe) {
 struct RunFlags {
   int threads = vit::num_threads();
   std::string device = "auto";
+  std::string precision = "auto";
   std::string out;
   std::string metrics;
   bool resume = false;
@@ -83,11 +84,21 @@ struct RunFlags {
         ->check(CLI::Range(1, vit::kMaxThreads));
     group.add_option("--device", device, "Default: auto")
         ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+    group.add_option("--precision", precision, "Default: bf16 on a card that has it, else fp32")
+        ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
     CLI::Option* folder =
         group.add_option("--out", out, "Default: a new numbered folder under runs/");
     group.add_flag("--resume", resume, "Go on from the checkpoint in --out, if there is one")
         ->needs(folder);
     group.add_option("--metrics", metrics, "A file that gets a JSON line an epoch");
+  }
+
+  /// Puts the model on the chosen device, in the chosen precision.
+  void place(vit::Layer& model) const {
+    model.to(vit::Device::named(device));
+    const bool bf16 =
+        precision == "auto" ? model.device().computes_in(vit::DType::bf16) : precision == "bf16";
+    model.set_precision(bf16 ? vit::DType::bf16 : vit::DType::f32);
   }
 
   /// Trains, and returns the program's exit status.

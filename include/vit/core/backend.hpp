@@ -8,6 +8,7 @@ namespace vit {
 
 /// A device's arithmetic: a few coarse ops. Layers check shapes and then call these, which do not.
 /// Gradients of parameters are added to what is there; everything else is returned new.
+/// Activations may be bf16 where the device allows; parameters, statistics and logits are fp32.
 /// B is the batch, N the tokens, Q the queries, D the width.
 class Backend {
  public:
@@ -81,8 +82,9 @@ class Backend {
   /// The Euclidean norm of all the tensors' elements together.
   virtual Tensor norm(std::span<const Tensor> tensors) const = 0;
   virtual void clip(const Tensor& gradients, const Clip& clip) const = 0;
+  /// `update` holds the floats of an `AdamUpdate`.
   /// Clips as it reads if `clip.norm` is defined. Does nothing if `guard` holds a NaN or infinity.
-  virtual void adam(const AdamTensors& tensors, const AdamUpdate& update, const Clip& clip,
+  virtual void adam(const AdamTensors& tensors, const Tensor& update, const Clip& clip,
                     const Tensor& guard) const = 0;
 };
 

@@ -6,12 +6,21 @@
 #include <string>
 #include <string_view>
 
+#include "vit/core/dtype.hpp"
 #include "vit/core/error.hpp"
+#include "vit/core/function_ref.hpp"
 #include "vit/core/memory_pool.hpp"
 
 namespace vit {
 
 class Backend;
+
+/// Ops that were recorded once, to be run many times at the cost of one launch.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void replay() = 0;
+};
 
 /// A device's memory and identity. Its arithmetic is its `Backend`.
 class Driver {
@@ -26,9 +35,18 @@ class Driver {
   virtual const Backend& backend() const = 0;
   virtual MemoryPool& pool() = 0;
 
-  /// Either side may be on the host.
-  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// Whether activations may have this type.
+  virtual bool computes_in(DType dtype) const { return dtype == DType::f32; }
+
+  enum class Direction : std::uint8_t { within, from_host, to_host };
+  virtual void copy(void* to, const void* from, std::size_t bytes, Direction direction) = 0;
   virtual void zero(void* data, std::size_t bytes) = 0;
+
+  /// Waits until every op so far has finished.
+  virtual void synchronize() {}
+
+  /// Records the ops that `work` calls, without running them. Null if the device has no graphs.
+  virtual std::unique_ptr<Graph> record(FunctionRef<void()> /*work*/) { return nullptr; }
 
  private:
   std::string name_;
@@ -77,6 +95,8 @@ class Device {
   const std::string& name() const { return driver_->name(); }
   std::string description() const { return driver_->description(); }
   bool is_host() const { return driver_->is_host(); }
+  bool computes_in(DType dtype) const { return driver_->computes_in(dtype); }
+  void synchronize() const { driver_->synchronize(); }
   Driver& driver() const { return *driver_; }
   const Backend& backend() const { return driver_->backend(); }
 

@@ -21,13 +21,16 @@ struct SampleMask {
 struct DropoutMask {
   float rate = 0;          ///< the chance of dropping an element
   float path_rate = 0;     ///< the chance of dropping a whole sample (stochastic depth)
-  RandomKey key{};         ///< of this update, and this site in the model
+  RandomKey key{};         ///< of this update
   Index first_sample = 0;  ///< where the tensor's first sample stands in the whole batch
+  std::uint64_t site = 0;  ///< which of the model's dropouts this is
+  /// If set, a GPU's kernels read the key from here, so that a graph can replay with a new one.
+  const RandomKey* key_on_device = nullptr;
 
   constexpr bool active() const { return rate > 0 || path_rate > 0; }
 
   constexpr SampleMask of_sample(Index sample) const {
-    const RandomKey own = key[first_sample + sample];
+    const RandomKey own = key[site][first_sample + sample];
     const bool path_kept = own[0].word(0) >= threshold(path_rate);
     return {own[1], threshold(rate), path_kept ? 1 / ((1 - rate) * (1 - path_rate)) : 0.0F};
   }

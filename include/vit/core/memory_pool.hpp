@@ -9,6 +9,8 @@
 #include <mutex>
 #include <vector>
 
+#include "vit/core/error.hpp"
+
 #ifdef __has_feature
 #if __has_feature(address_sanitizer)
 #define VIT_ADDRESS_SANITIZER
@@ -39,13 +41,17 @@ class MemoryPool {
   using Allocate = void* (*)(std::size_t bytes);
   using Release = void (*)(void* block);
 
-  MemoryPool(Allocate allocate, Release release) : allocate_(allocate), release_(release) {}
+  /// A graph goes on using the blocks that were freed while it was recorded, so its pool keeps all.
+  enum class Cache : std::uint8_t { bounded, keep_all };
+
+  MemoryPool(Allocate allocate, Release release, Cache cache = Cache::bounded)
+      : allocate_(allocate), release_(release), bounded_(cache == Cache::bounded) {}
   ~MemoryPool() { release_cache(); }
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
 
   std::shared_ptr<void> take(std::size_t bytes) {
-    if (!kEnabled) return {allocate_(bytes), release_};
+    if (!kEnabled && bounded_) return {allocate_(bytes), release_};
     const SizeClass size = size_class(bytes);
     Arena& arena = arenas_[own_arena()];
     return {take_from(arena, size), [&arena, size](void* block) { arena.put_back(block, size); }};
@@ -124,8 +130,8 @@ class MemoryPool {
     void* block = nullptr;
     if (unused.empty()) {
       const bool hoarding = stats.cached_bytes > stats.peak_live_bytes + kCacheAlwaysAllowed;
-      if (hoarding) drop_cache(arena);
-      block = allocate_(size.bytes);
+      if (hoarding && bounded_) drop_cache(arena);
+      block = allocate_making_room(arena, size.bytes);
       ++stats.system_allocations;
     } else {
       block = unused.back();
@@ -135,6 +141,16 @@ class MemoryPool {
     stats.live_bytes += size.bytes;
     stats.peak_live_bytes = std::max(stats.peak_live_bytes, stats.live_bytes);
     return block;
+  }
+
+  void* allocate_making_room(Arena& arena, std::size_t bytes) {
+    try {
+      return allocate_(bytes);
+    } catch (const Error&) {
+      if (!bounded_ || arena.stats.cached_bytes == 0) throw;
+      drop_cache(arena);
+      return allocate_(bytes);
+    }
   }
 
   void drop_cache(Arena& arena) {
@@ -147,6 +163,7 @@ class MemoryPool {
 
   Allocate allocate_;
   Release release_;
+  bool bounded_;
   std::array<Arena, kArenas> arenas_;
 };
 

@@ -24,6 +24,11 @@ struct InputGradient {
   Tensor slope{};  ///< of the activation that made the input; the gradient is multiplied by it
 };
 
+/// What `patchify` makes of images [B, C, H, W].
+inline Shape patches_shape(const Shape& images, Index patch) {
+  return {images[0], images[2] / patch * (images[3] / patch), images[1] * patch * patch};
+}
+
 /// x + dropout(branch), not yet added, so that the next LayerNorm can add it in the same pass.
 struct PendingSum {
   Tensor x{};

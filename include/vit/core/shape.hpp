@@ -54,6 +54,8 @@ class Shape {
     return changed;
   }
 
+  Shape without_last() const { return Shape(std::span(begin(), position(-1))); }
+
   /// The shape of `count` such tensors, stacked.
   Shape stacked(Index count) const {
     std::array<Index, kMaxRank + 1> sizes{count};

@@ -153,8 +153,10 @@ class Tensor {
   void copy_from(const Tensor& source) const {
     require(source.shape_ == shape_ && source.dtype_ == dtype_, "Tensor: cannot copy ",
             source.dtype_, ' ', source.shape_, " into ", dtype_, ' ', shape_);
-    const Device copier = device().is_host() ? source.device() : device();
-    copier.driver().copy(data_, source.data_, bytes());
+    using enum Driver::Direction;
+    const bool on_host = device().is_host();
+    const auto direction = source.device() == device() ? within : on_host ? to_host : from_host;
+    (on_host ? source.driver_ : driver_)->copy(data_, source.data_, bytes(), direction);
   }
 
   void zero() const { device().driver().zero(data_, bytes()); }

@@ -44,12 +44,13 @@ inline void clip(const Tensor& gradients, const Clip& limit) {
         gradients, [factor](Vec g) { return g * factor; }, gradients);
 }
 
-inline void adam(const AdamTensors& tensors, const AdamUpdate& update, const Clip& limit,
+inline void adam(const AdamTensors& tensors, const Tensor& update, const Clip& limit,
                  const Tensor& guard) {
   if (guard.defined() && !std::isfinite(*guard.data())) return;
   const float factor = clip_factor(limit);
   parallel_elements(tensors.values.size(), 3 * kPassCost, [&](Index first, Index count) {
-    const AdamUpdate u = update;
+    AdamUpdate u;
+    std::memcpy(static_cast<void*>(&u), update.data(), sizeof u);
     const float* gradients = tensors.gradients.data() + first;
     float* values = tensors.values.data() + first;
     float* means = tensors.mean.data() + first;

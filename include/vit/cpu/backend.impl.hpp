@@ -100,7 +100,7 @@ class CpuBackend final : public Backend {
   void clip(const Tensor& gradients, const Clip& clip) const override {
     cpu::clip(gradients, clip);
   }
-  void adam(const AdamTensors& tensors, const AdamUpdate& update, const Clip& clip,
+  void adam(const AdamTensors& tensors, const Tensor& update, const Clip& clip,
             const Tensor& guard) const override {
     cpu::adam(tensors, update, clip, guard);
   }

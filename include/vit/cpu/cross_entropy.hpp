@@ -32,8 +32,7 @@ inline Tensor softmax(const Tensor& logits) {
 
 inline Tensor argmax(const Tensor& logits) {
   const Matrix x = as_matrix(logits);
-  Tensor best =
-      Tensor::empty(Shape({logits.shape().begin(), logits.shape().end() - 1}), DType::i32);
+  Tensor best = Tensor::empty(logits.shape().without_last(), DType::i32);
   const std::span<std::int32_t> out = best.values<std::int32_t>();
   for (Index row = 0; row < std::ssize(out); ++row) {
     out[row] = static_cast<std::int32_t>(argmax_row(x.row(row), x.row_stride));

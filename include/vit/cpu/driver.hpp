@@ -21,7 +21,7 @@ class CpuDriver final : public Driver {
   const Backend& backend() const override { return backend_; }
   MemoryPool& pool() override { return pool_; }
 
-  void copy(void* to, const void* from, std::size_t bytes) override {
+  void copy(void* to, const void* from, std::size_t bytes, Direction /*direction*/) override {
     std::memmove(to, from, bytes);
   }
   void zero(void* data, std::size_t bytes) override { std::memset(data, 0, bytes); }

@@ -43,9 +43,7 @@ void for_each_sample(Index batch, Index elements, const Body& body) {
 }  // namespace detail
 
 inline Tensor patchify(const Tensor& images, Index patch) {
-  Tensor patches =
-      images.empty_like({images.dim(0), images.dim(2) / patch * (images.dim(3) / patch),
-                         images.dim(1) * patch * patch});
+  Tensor patches = images.empty_like(patches_shape(images.shape(), patch));
   detail::for_each_patch_row(
       images.shape(), patch,
       [to = patches.data(), from = images.data(), patch](Index pixel, Index element) {

@@ -61,9 +61,8 @@ class GradientChecker {
 
     const Tensor dy = Tensor::from(weights_, y.shape());
     compare("input", input_, layer_.backward(dy.clone(), tape));
-    for (std::size_t i = 0; i < parameters.size(); ++i) {
-      if (!parameters[i].trainable()) continue;
-      compare(parameters[i].name(), parameters[i].value(), parameters[i].grad());
+    for (const Parameter& parameter : parameters) {
+      if (parameter.trainable()) compare(parameter.name(), parameter.value(), parameter.grad());
     }
     check_accumulation(parameters, dy);
     for (std::size_t i = 0; i < parameters.size(); ++i) {

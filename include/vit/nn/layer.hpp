@@ -40,9 +40,13 @@ class Layer {
   Tensor forward(const Tensor& x, Tape& tape) const {
     require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
     if (x.device() != device_) return forward(x.to(device_), tape);
-    const std::size_t items_before = tape.begin_call(x);
-    Tensor y = on_forward(x, tape);
-    tape.end_call({this, y.shape(), items_before});
+    const bool narrows = precision_ != DType::f32 && x.dtype() == DType::f32;
+    const Tensor narrowed = narrows ? as_type(x, precision_) : Tensor{};
+    const Tensor& input = narrows ? narrowed : x;
+    const std::size_t items_before = tape.begin_call(input);
+    Tensor y = on_forward(input, tape);
+    if (narrows) y = as_type(y, DType::f32);
+    tape.end_call({this, y.shape(), y.dtype(), x.dtype(), items_before});
     return y;
   }
 
@@ -55,12 +59,16 @@ class Layer {
     require(dy.defined() && dy.shape() == calls.back().output,
             "backward: the gradient has the shape ", dy.shape(), " but the output had ",
             calls.back().output);
-    require(dy.dtype() == DType::f32, "backward: the gradient is ", dy.dtype(), ", not fp32");
-    const std::size_t items_before = tape.restore<Tape::Call>().items_before;
+    require(dy.dtype() == calls.back().output_type, "backward: the gradient is ", dy.dtype(),
+            ", not ", calls.back().output_type);
+    const auto call = tape.restore<Tape::Call>();
+    const std::size_t items_before = call.items_before;
     const std::size_t saved = tape.items() - items_before;
-    Tensor dx = on_backward(dy.to(device_), tape);
+    Tensor dx = on_backward(
+        precision_ == DType::f32 ? dy.to(device_) : as_type(dy.to(device_), precision_), tape);
     require(tape.items() == items_before, "backward: a layer's forward saved ", saved,
             " items on the tape, but its backward restored ", saved + items_before - tape.items());
+    if (dx.defined() && dx.dtype() != call.input_type) return as_type(dx, call.input_type);
     return dx;
   }
 
@@ -82,13 +90,25 @@ class Layer {
   void eval() { train(false); }
   bool is_training() const { return training_; }
 
+  /// A precision that the device lacks goes back to fp32.
   void to(Device device) {
+    if (!device.computes_in(precision_)) precision_ = DType::f32;
     device_ = device;
     list_members({[&](std::string_view, const Parameter& parameter) { parameter.to(device); },
                   [&](std::string_view, Layer& layer) { layer.to(device); }});
   }
 
   Device device() const { return device_; }
+
+  /// The type of the activations inside this layer, on its present device. It still takes and gives
+  /// fp32, and its parameters and their gradients stay fp32.
+  void set_precision(DType precision) {
+    require(device_.computes_in(precision), "set_precision: ", device_.description(),
+            " cannot compute in ", precision);
+    precision_ = precision;
+  }
+
+  DType precision() const { return precision_; }
 
   void freeze() {
     for (const Parameter& parameter : parameters()) parameter.freeze();
@@ -124,6 +144,10 @@ class Layer {
   }
 
  private:
+  static Tensor as_type(const Tensor& x, DType dtype) {
+    return x.dtype() == dtype ? x : x.backend().convert(x, dtype);
+  }
+
   /// Listing changes nothing, but the one list also serves `train` and `to`.
   Layer& listable() const { return const_cast<Layer&>(*this); }
 
@@ -140,6 +164,7 @@ class Layer {
   }
 
   Device device_ = Device::cpu();
+  DType precision_ = DType::f32;
   bool training_ = true;
 };
 

@@ -21,6 +21,8 @@ struct TapeOptions {
   Index first_sample = 0;
   /// Makes backward go on to the images that the pass began with, as a saliency map needs.
   bool image_gradient = false;
+  /// For recording a graph: where on the device the ops find the key, in place of `key`.
+  const RandomKey* key_on_device = nullptr;
 };
 
 /// Holds what backward needs. Forward saves, and backward restores in the opposite order,
@@ -31,6 +33,7 @@ class Tape {
 
   explicit Tape(const TapeOptions& options)
       : key_(options.key ? *options.key : next_random_key()),
+        key_on_device_(options.key_on_device),
         first_sample_(options.first_sample),
         at_the_images_(!options.image_gradient) {
     stack<Tensor>().reserve(32);
@@ -75,7 +78,7 @@ class Tape {
 
   /// The mask of the model's next dropout site.
   DropoutMask next_mask(float rate, float path_rate) {
-    return {rate, path_rate, key_[sites_++], first_sample_};
+    return {rate, path_rate, key_, first_sample_, sites_++, key_on_device_};
   }
 
   /// True if `x` is the pass's own input and no layer has touched it, so nobody needs its gradient.
@@ -88,6 +91,8 @@ class Tape {
   struct Call {
     const Layer* layer;
     Shape output;
+    DType output_type;
+    DType input_type;
     std::size_t items_before;
   };
 
@@ -121,6 +126,7 @@ class Tape {
   bool records_ = true;
   std::vector<Tensor>* attention_maps_ = nullptr;
   RandomKey key_;
+  const RandomKey* key_on_device_ = nullptr;
   Index first_sample_ = 0;
   std::uint64_t sites_ = 0;
   const void* input_ = nullptr;

@@ -34,7 +34,7 @@ inline Json to_json(const EpochMetrics& metrics) {
 
 class Checkpoint {
  public:
-  Checkpoint(Path path, const Layer& model, Optimizer& optimizer, const Recipe& recipe,
+  Checkpoint(Path path, Layer& model, Optimizer& optimizer, const Recipe& recipe,
              const Dataset& data)
       : path_(std::move(path)),
         model_(model),
@@ -152,7 +152,14 @@ class Checkpoint {
   }
 
   /// Tells apart models of a user's own whose tensors have the same names and shapes.
-  double output_digest() const { return digest(model_.forward(probe_.slice(0, 1))); }
+  /// It is taken in fp32, so that a run may go on in another precision.
+  double output_digest() const {
+    const DType precision = model_.precision();
+    model_.set_precision(DType::f32);
+    const double result = digest(model_.forward(probe_.slice(0, 1)));
+    model_.set_precision(precision);
+    return result;
+  }
 
   void expect_same_run(const JsonValue& run) const {
     for (const char* part : {"model", "recipe", "data"}) {
@@ -182,7 +189,7 @@ class Checkpoint {
   }
 
   Path path_;
-  const Layer& model_;
+  Layer& model_;
   Optimizer& optimizer_;
   Json identity_;
   Tensor probe_;  // a few samples, augmented

@@ -11,15 +11,20 @@
 
 namespace vit {
 
+inline void expect_logits(const char* who, const Tensor& logits) {
+  expect_floats(who, logits);
+  require(logits.dtype() == DType::f32, who, ": expected fp32, not ", logits.dtype());
+}
+
 /// Probabilities, over the last dimension.
 inline Tensor softmax(const Tensor& logits) {
-  expect_floats("softmax", logits);
+  expect_logits("softmax", logits);
   return logits.backend().softmax(logits);
 }
 
 /// The index of the largest element of the last dimension, as int32.
 inline Tensor argmax(const Tensor& logits) {
-  expect_floats("argmax", logits);
+  expect_logits("argmax", logits);
   return logits.backend().argmax(logits);
 }
 
@@ -58,7 +63,7 @@ inline void expect_class_weights(const char* who, std::span<const float> weights
 /// `targets` are int32 labels [B] on the host, or probabilities [B, classes].
 inline Loss cross_entropy(const Tensor& logits, const Tensor& targets,
                           const LossOptions& options = {}) {
-  expect_floats("cross_entropy", logits);
+  expect_logits("cross_entropy", logits);
   require(logits.rank() == 2, "cross_entropy: expected logits [batch, classes], not ",
           logits.shape());
   const Index classes = logits.dim(1);

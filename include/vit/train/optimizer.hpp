@@ -44,29 +44,45 @@ class Optimizer {
   void zero_grad() { flat().gradients().zero(); }
 
   void step(const StepOptions& options = {}) {
-    const Tensor& gradients = flat().gradients();
+    prepare_step();
+    apply_step(options);
+  }
+
+  /// The host's half of `step`: counts it, and sends its rates to the device.
+  void prepare_step() {
+    // Neighbours of the same group and age share one pass.
+    std::vector<AdamUpdate> updates;
+    runs_.clear();
+    const FlatParameters::Entry* first = nullptr;
+    for (FlatParameters::Entry& entry : flat().entries()) {
+      if (!entry.packed) continue;
+      ++entry.updates;
+      if (first == nullptr || entry.group != first->group || entry.updates != first->updates) {
+        first = &entry;
+        updates.push_back(update_for(entry));
+        runs_.push_back(entry.place);
+      }
+      runs_.back().end = entry.place.end;
+    }
+
+    const Shape shape{std::ssize(updates), sizeof(AdamUpdate) / sizeof(float)};
+    const Device device = flat_.values().device();
+    if (updates_.shape() != shape || updates_.device() != device)
+      updates_ = Tensor::empty(shape, DType::f32, device);
+    if (!updates.empty())
+      updates_.copy_from(Tensor::wrap(reinterpret_cast<float*>(updates.data()), shape));
+  }
+
+  /// The device's half. Its ops are the same from step to step, so a graph can replay them.
+  void apply_step(const StepOptions& options) {
+    const Tensor& gradients = flat_.gradients();
     const Backend& ops = gradients.backend();
     Clip clip;
     if (options.clip_norm > 0)
       clip = {ops.norm({&gradients, 1}), static_cast<float>(options.clip_norm)};
-
-    // Neighbours of the same group and age share one pass.
-    const FlatParameters::Entry* first = nullptr;
-    Range run;
-    const auto finish_run = [&] {
-      if (first != nullptr) ops.adam(flat_.slice(run), update_for(*first), clip, options.guard);
-    };
-    for (FlatParameters::Entry& entry : flat_.entries()) {
-      if (!entry.packed) continue;
-      ++entry.updates;
-      if (first == nullptr || entry.group != first->group || entry.updates != first->updates) {
-        finish_run();
-        first = &entry;
-        run.begin = entry.place.begin;
-      }
-      run.end = entry.place.end;
-    }
-    finish_run();
+    const Tensor guard = options.guard.defined() ? options.guard.to(gradients.device()) : Tensor{};
+    for (Index i = 0; i < std::ssize(runs_); ++i)
+      ops.adam(flat_.slice(runs_[i]), updates_.slice(i, i + 1), clip, guard);
   }
 
   /// The optimizer's memory, brought up to date with its parameters.
@@ -113,6 +129,8 @@ class Optimizer {
   AdamOptions options_;
   std::vector<ParameterGroup> groups_;
   FlatParameters flat_;
+  std::vector<Range> runs_;  // of the flat buffers, in the prepared step
+  Tensor updates_;           // an AdamUpdate for each run
 };
 
 template <OptimizerKind Kind>

@@ -35,6 +35,7 @@ struct FitResult {
   Path folder{};                     ///< where the run was saved, if it was
   bool finished = false;             ///< false if it was stopped
   std::optional<Evaluation> test{};  ///< of the finished model, if there is a test set
+  std::string graph_obstacle{};      ///< why a GPU's step could not be recorded as a graph, if so
 };
 
 /// Trains any layer that gives logits, on its device, with cross-entropy.

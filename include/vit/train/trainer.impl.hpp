@@ -33,6 +33,10 @@ class Run {
                             folder_ ? "; the checkpoint can be resumed" : ""));
         return {state_.history, result.folder};
       }
+      if (result.graph_obstacle != step_.graph_obstacle()) {
+        result.graph_obstacle = step_.graph_obstacle();
+        progress_.line("training without a graph, which is slower: " + result.graph_obstacle);
+      }
       result.test = finish_epoch();
     }
     if (test_ != nullptr && !result.test)
@@ -89,8 +93,8 @@ class Run {
     const std::string size =
         with_commas(count_parameters(model_.parameters()).total) + " parameters";
     return {
-        {"device", text(model_.device().description(), ", ", num_threads(),
-                        num_threads() == 1 ? " thread" : " threads")},
+        {"device", text(model_.device().description(), ", ", model_.precision(), ", ",
+                        num_threads(), num_threads() == 1 ? " thread" : " threads")},
         {"model", transformer() != nullptr ? text(transformer()->config(), "; ", size) : size},
         {"recipe", text(recipe_)},
         {"data", with_commas(train_.size()) + " for training" +
@@ -116,6 +120,8 @@ class Run {
       expect_finite("loss", state_.totals.loss);
     };
 
+    // Reading the totals empties a GPU's queue, so it is done less often there.
+    const std::chrono::milliseconds interval(model_.device().is_host() ? 100 : 1000);
     step_.reset_totals(state_.totals);
     const Index epochs_done = std::ssize(state_.history);
     const Index updates = recipe_.updates_an_epoch(train_.size());
@@ -127,12 +133,13 @@ class Run {
       step_.run(epoch.batch(state_.updates, recipe_.samples_an_update()), epoch.augmentation,
                 update);
       ++state_.updates;
-      if (Clock::now() - noted > std::chrono::milliseconds(100)) {
+      if (Clock::now() - noted > interval) {
         note_progress();
         progress_.during_epoch(metrics_so_far(), samples_done());
       }
     }
     note_progress();
+    step_.forget_graph();
     return state_.updates == updates;
   }
 

@@ -6,8 +6,8 @@
 #include "vit/core/scoped_value.hpp"
 #include "vit/data/loader.hpp"
 #include "vit/train/batch_slices.hpp"
-#include "vit/train/loss.hpp"
 #include "vit/train/recipe.hpp"
+#include "vit/train/recorded_step.hpp"
 
 namespace vit {
 
@@ -18,7 +18,8 @@ struct Totals {
 };
 
 /// One update of a model: load, forward, backward, clip, step. Threads take slices of the batch
-/// where that pays, and their gradients are added in a fixed order.
+/// where that pays, and their gradients are added in a fixed order. A GPU replays a graph.
+/// The labels must have been checked.
 class TrainingStep {
  public:
   TrainingStep(Layer& model, Optimizer& optimizer, const Recipe& recipe, const Dataset& data)
@@ -30,41 +31,41 @@ class TrainingStep {
         samples_a_pass_(samples_a_pass(model, data, recipe.batch_size, slices_)) {
     optimizer.flat().set_lanes(slices_);
     for (int slice = 0; slice < slices_; ++slice) lanes_.emplace_back(model.device());
+    if (!recipe.class_weights.empty())
+      class_weights_ = Tensor::from(recipe.class_weights).to(model.device());
+    if (!model.device().is_host() && model.keeps_samples_apart()) recorded_.emplace(model.device());
   }
 
   /// `update` is the number of updates before this one, which decides the dropout masks.
   void run(std::span<const Index> indices, RandomKey augmentation, Index update) {
-    const FlatParameters& flat = optimizer_.flat();
-    const LossOptions loss{recipe_.label_smoothing, recipe_.class_weights, total_weight(indices)};
-    if (loss.denominator == 0) return;  // only classes of weight 0: there is nothing to learn
+    if (!share_out_the_loss(indices)) return;
     const RandomKey dropout = key_for(RandomUse::dropout, recipe_.seed)[update];
-    const Range all{0, std::ssize(indices)};
-
-    run_parts(slices_, [&](int slice) {
-      const ScopedValue<std::optional<std::size_t>> own_gradients(detail::gradient_lane, slice);
-      const Lane& lane = lanes_[slice];
-      flat.gradients(slice).zero();
-      if (slice > 0) lane.totals.zero();
-      const Range own = all.piece(slice, slices_);
-      for (Index first = own.begin; first < own.end; first += samples_a_pass_) {
-        const Index count = std::min(samples_a_pass_, own.end - first);
-        const auto [images, labels] =
-            load_batch(data_, indices.subspan(first, count), augmentation);
-        Tape tape({.key = dropout, .first_sample = first});
-        const Loss result = cross_entropy(model_.forward(images, tape), labels, loss);
-        model_.backward(result.grad, tape);
-        lane.add(result, all.size());
-      }
-    });
-
-    const Backend& ops = model_.device().backend();
-    for (int slice = 1; slice < slices_; ++slice) {
-      ops.accumulate(flat.gradients(), flat.gradients(slice));
-      ops.accumulate(lanes_[0].totals, lanes_[slice].totals);
+    optimizer_.prepare_step();
+    if (recorded_ && std::ssize(indices) == recipe_.samples_an_update()) {
+      recorded_->run(load_batch(data_, indices, augmentation), dropout,
+                     [&](const Batch& batch, const RandomKey* key) {
+                       learn(std::ssize(indices), {.key = dropout, .key_on_device = key},
+                             [&](Index first, Index count) {
+                               return Batch{batch.images.slice(first, first + count),
+                                            batch.labels.slice(first, first + count)};
+                             });
+                     });
+      return;
     }
-    // A loss that is not finite stays in the total, and so blocks every later update too.
-    optimizer_.step({.clip_norm = recipe_.clip_norm, .guard = lanes_[0].loss});
+    forget_graph();
+    learn(std::ssize(indices), {.key = dropout}, [&](Index first, Index count) {
+      return load_batch(data_, indices.subspan(first, count), augmentation);
+    });
   }
+
+  /// Frees a GPU's recorded step. Call it before anything else changes the model or needs the
+  /// memory.
+  void forget_graph() {
+    if (recorded_) recorded_->forget();
+  }
+
+  /// Why a GPU runs the step launch by launch after all, if it does.
+  std::string graph_obstacle() const { return recorded_ ? recorded_->obstacle() : ""; }
 
   /// The sums since the last reset. It waits for the device.
   Totals totals() const {
@@ -81,7 +82,7 @@ class TrainingStep {
   struct Lane {
     explicit Lane(Device device) : totals(Tensor::zeros({2}, DType::f32, device)) {}
 
-    void add(const Loss& result, Index samples_in_the_update) const {
+    void add(const CrossEntropy& result, Index samples_in_the_update) const {
       totals.backend().accumulate_sum(loss, result.losses,
                                       static_cast<float>(samples_in_the_update));
       totals.backend().accumulate_sum(correct, result.correct, 1);
@@ -92,11 +93,53 @@ class TrainingStep {
     Tensor correct = totals.slice(1, 2);
   };
 
-  double total_weight(std::span<const Index> indices) const {
-    if (recipe_.class_weights.empty()) return static_cast<double>(indices.size());
+  /// Sends the class weights to the device, scaled so that they average 1 over these samples.
+  /// False if they are all 0, and there is nothing to learn.
+  bool share_out_the_loss(std::span<const Index> indices) const {
+    if (!class_weights_.defined()) return true;
+    std::vector<float> weights = recipe_.class_weights;
     double total = 0;
-    for (const Index index : indices) total += recipe_.class_weights.at(data_.label(index));
-    return total;
+    for (const Index index : indices) total += weights.at(data_.label(index));
+    if (total == 0) return false;
+    for (float& weight : weights)
+      weight = static_cast<float>(weight * static_cast<double>(indices.size()) / total);
+    class_weights_.copy_from(Tensor::from(weights));
+    return true;
+  }
+
+  /// The device's work for one update. `load(first, count)` gives a part of its samples.
+  void learn(Index samples, const TapeOptions& tape_options,
+             FunctionRef<Batch(Index, Index)> load) {
+    const FlatParameters& flat = optimizer_.flat();
+    const Backend& ops = model_.device().backend();
+    run_parts(slices_, [&](int slice) {
+      const ScopedValue<std::optional<std::size_t>> own_gradients(detail::gradient_lane, slice);
+      const Lane& lane = lanes_[slice];
+      flat.gradients(slice).zero();
+      if (slice > 0) lane.totals.zero();
+      const Range own = Range{0, samples}.piece(slice, slices_);
+      TapeOptions options = tape_options;
+      for (Index first = own.begin; first < own.end; first += samples_a_pass_) {
+        const auto [images, labels] = load(first, std::min(samples_a_pass_, own.end - first));
+        options.first_sample = first;
+        Tape tape(options);
+        const Tensor logits = model_.forward(images, tape);
+        require(logits.rank() == 2 && logits.dim(0) == labels.size(), "the model gives logits ",
+                logits.shape(), " for a batch of ", labels.size());
+        const CrossEntropy result = ops.cross_entropy(
+            logits, labels.to(model_.device()), class_weights_,
+            static_cast<float>(recipe_.label_smoothing), static_cast<float>(samples));
+        model_.backward(result.grad, tape);
+        lane.add(result, samples);
+      }
+    });
+
+    for (int slice = 1; slice < slices_; ++slice) {
+      ops.accumulate(flat.gradients(), flat.gradients(slice));
+      ops.accumulate(lanes_[0].totals, lanes_[slice].totals);
+    }
+    // A loss that is not finite stays in the total, and so blocks every later update too.
+    optimizer_.apply_step({.clip_norm = recipe_.clip_norm, .guard = lanes_[0].loss});
   }
 
   Layer& model_;
@@ -106,6 +149,8 @@ class TrainingStep {
   int slices_;
   Index samples_a_pass_;
   std::vector<Lane> lanes_;
+  Tensor class_weights_;
+  std::optional<RecordedStep> recorded_;
 };
 
 }  // namespace vit
