@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(vit VERSION 0.1.0 DESCRIPTION "Vision Transformers in C++20" LANGUAGES CXX)
 
-option(VIT_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(VIT_BUILD_EXAMPLES "Build the example programs and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(VIT_BUILD_TESTS "Build the tests" OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -38,8 +38,12 @@ target_compile_options(vit_compiled PRIVATE ${VIT_OPTIMIZE_FLAGS})
 set_target_properties(vit_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
 set_source_files_properties(src/cpu.cpp PROPERTIES COMPILE_OPTIONS "${VIT_CPU_FLAGS}")
 
+include(cmake/cuda.cmake)
+
 if(VIT_BUILD_EXAMPLES)
+  include(third_party/cli11.cmake)
   add_subdirectory(examples)
+  add_subdirectory(bench)
 endif()
 if(VIT_BUILD_TESTS)
   enable_testing()

@@ -1,5 +1,3 @@
-include(../third_party/cli11.cmake)
-
 add_executable(mnist_train mnist_train.cpp)
 add_executable(vit_from_scratch vit_from_scratch.cpp)
 target_link_libraries(mnist_train PRIVATE CLI11::CLI11)
@@ -7,6 +5,8 @@ foreach(program mnist_train vit_from_scratch)
   target_link_libraries(${program} PRIVATE vit::compiled)
   target_compile_definitions(${program} PRIVATE VIT_MNIST_SAMPLE="${PROJECT_SOURCE_DIR}/data/mnist-sample")
 endforeach()
+
+target_link_libraries(mnist_train PRIVATE $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 
 find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto)

@@ -2,17 +2,34 @@ include(../third_party/catch2.cmake)
 
 # Tests spend their time in vit::compiled, so their own code is built for speed of compilation.
 if(NOT MSVC)
-  add_compile_options(-O1)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 endif()
 
-add_executable(vit_tests
-  support/support.cpp core_test.cpp data_test.cpp layers_test.cpp models_test.cpp ops_test.cpp
-  optimizer_test.cpp trainer_test.cpp)
-target_include_directories(vit_tests PRIVATE .)
-target_compile_definitions(vit_tests PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(vit_tests PRIVATE vit::compiled Catch2::Catch2WithMain)
+add_library(test_cases OBJECT
+  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp layers_test.cpp
+  models_test.cpp ops_test.cpp optimizer_test.cpp trainer_test.cpp)
+target_include_directories(test_cases PUBLIC .)
+target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)
+
+add_executable(vit_tests)
+target_link_libraries(vit_tests PRIVATE test_cases $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 include(Catch)
-catch_discover_tests(vit_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 300)
+catch_discover_tests(vit_tests TEST_SPEC "~[accelerator]"
+                     PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 300)
+
+if(TARGET vit_cuda)
+  add_test(NAME "a real card: fp32" COMMAND vit_tests "[device],[device-fp32]")
+  add_test(NAME "a real card: bf16" COMMAND vit_tests "[device]")
+  foreach(precision fp32 bf16)
+    set_tests_properties("a real card: ${precision}" PROPERTIES SKIP_RETURN_CODE 4
+      ENVIRONMENT "VIT_TEST_DEVICE=cuda;VIT_TEST_PRECISION=${precision}")
+  endforeach()
+  option(VIT_TEST_EMULATOR "Also test the kernels on the emulator" ON)
+  if(VIT_TEST_EMULATOR)
+    add_subdirectory(emulator)
+  endif()
+endif()
 
 # The header-only form. The sanitizers already see the same code in vit::compiled.
 if(NOT VIT_SANITIZED)
@@ -22,7 +39,7 @@ if(NOT VIT_SANITIZED)
 endif()
 
 # Each C++ block in these pages is a program, which must build and succeed.
-foreach(page README.md docs/api.md docs/architecture.md docs/training.md)
+foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/training.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
   file(READ "${PROJECT_SOURCE_DIR}/${page}" rest)
   cmake_path(GET page STEM stem)

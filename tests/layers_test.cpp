@@ -12,14 +12,16 @@ void check_against_pytorch(const std::string& name, Layer&& layer) {
   const NamedTensors all = fixture("layers");
   const auto tensor = [&](const std::string& key) { return all.at(name + '.' + key); };
   set_parameters(layer, all, name + ".value.");
-  check_close(layer.forward(tensor("x")), tensor("y"), kThroughLayers);
+  place(layer);
+  const double roundings = through_layers_on_device();
+  check_close(layer.forward(tensor("x")), tensor("y"), roundings);
 
   Tape tape({.image_gradient = true});
-  check_close(layer.forward(tensor("x"), tape), tensor("y"), kThroughLayers);
-  check_close(layer.backward(tensor("dy"), tape), tensor("dx"), kThroughLayers);
+  check_close(layer.forward(tensor("x"), tape), tensor("y"), roundings);
+  check_close(layer.backward(tensor("dy"), tape), tensor("dx"), roundings);
   for (const Parameter& parameter : layer.parameters()) {
     INFO(parameter.name());
-    check_close(parameter.grad(), tensor("grad." + parameter.name()), kThroughLayers);
+    check_close(parameter.grad(), tensor("grad." + parameter.name()), roundings);
   }
   const auto in_pytorch = std::count_if(all.begin(), all.end(), [&](const auto& item) {
     return item.first.starts_with(name + ".grad.");
@@ -29,7 +31,9 @@ void check_against_pytorch(const std::string& name, Layer&& layer) {
 
 void check_differences(Layer&& layer, const Shape& input) {
   randomize(layer);
-  const GradientCheck check = check_gradients(layer, Tensor::randn(input));
+  place(layer);
+  const GradientCheck check =
+      check_gradients(layer, Tensor::randn(input), {.probes = layer.device().is_host() ? 24 : 3});
   INFO(check);
   CHECK(check.passed);
 }
@@ -117,7 +121,7 @@ double share_of_zeros(const Tensor& x) {
 
 }  // namespace
 
-TEST_CASE("every layer's output and gradients are PyTorch's") {
+TEST_CASE("every layer's output and gradients are PyTorch's", "[device]") {
   check_against_pytorch("linear", Linear(19, 7));
   check_against_pytorch("layer_norm", LayerNorm(21));
   check_against_pytorch("gelu", GELU());
@@ -128,7 +132,8 @@ TEST_CASE("every layer's output and gradients are PyTorch's") {
   check_against_pytorch("vit", VisionTransformer(small_config()));
 }
 
-TEST_CASE("every layer's backward agrees with finite differences, with dropout on") {
+TEST_CASE("every layer's backward agrees with finite differences, with dropout on",
+          "[device-fp32]") {
   manual_seed(GENERATE(0, 1, 2));
   check_differences(Linear(5, 3), {5});
   check_differences(LayerNorm(9), {4, 9});

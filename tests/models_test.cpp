@@ -49,14 +49,15 @@ TEST_CASE("a config that makes no model is refused with every reason") {
   CHECK_FAILS(VisionTransformer({.embed_dim = 120'000}), "more than the limit of 2^35");
 }
 
-TEST_CASE("attention maps are timm's") {
+TEST_CASE("attention maps are timm's", "[device]") {
   const NamedTensors all = fixture("layers");
   VisionTransformer model(small_config(0.5));
   set_parameters(model, all, "vit.value.");
+  place(model);
   const std::vector<Tensor> maps = model.get_attention_maps(all.at("vit.x"));
   REQUIRE(maps.size() == 2);
-  check_close(maps[0], all.at("vit.attention.0"), kThroughLayers);
-  check_close(maps[1], all.at("vit.attention.1"), kThroughLayers);
+  check_close(maps[0], all.at("vit.attention.0"), through_layers_on_device());
+  check_close(maps[1], all.at("vit.attention.1"), through_layers_on_device());
 }
 
 TEST_CASE("weights start as a truncated normal, or as PyTorch's") {

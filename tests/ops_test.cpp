@@ -15,6 +15,7 @@ class Case {
   explicit Case(int seed)
       : random_(RandomKey{static_cast<std::uint64_t>(seed)}), threads_(1 + seed % 3) {
     manual_seed(seed);
+    device_.release_cached_memory();  // the emulator fills fresh memory with NaNs
   }
 
   /// From 1 to `most`; as often as not, at the edge of a register.
@@ -30,14 +31,24 @@ class Case {
                   : DropoutMask{0.25F, flip() ? 0.3F : 0.0F, next_random_key(), size(9)};
   }
 
-  Tensor randn(const Shape& shape) const { return Tensor::randn(shape).to(device_); }
+  /// Activations, in the test's precision.
+  static Tensor randn(const Shape& shape) {
+    return on_device(Tensor::randn(shape), test_precision());
+  }
+  static Tensor parameter(const Shape& shape) { return on_device(Tensor::randn(shape)); }
   const Backend& ops() const { return device_.backend(); }
 
  private:
   Random random_;
   ScopedThreads threads_;
-  Device device_ = Device::cpu();
+  Device device_ = test_device();
 };
+
+/// In bf16 an op may round three times: an operand, a value on the way, and its result.
+void check_op(const Tensor& actual, const Doubles& expected, double roundings,
+              double least_scale = 0) {
+  check_close(actual, expected, roundings + narrow_roundings(3), least_scale);
+}
 
 void check_linear(Case& c, const Shape& input, Index outputs) {
   const Index inputs = input[-1];
@@ -46,34 +57,34 @@ void check_linear(Case& c, const Shape& input, Index outputs) {
   const Tensor x = c.randn(input);
   const Tensor weight =
       uniform({outputs, inputs}, 3 / std::sqrt(static_cast<float>(inputs))).to(x.device());
-  const Tensor bias = c.randn({outputs});
+  const Tensor bias = c.parameter({outputs});
   const Tensor dy = c.randn(input.with(-1, outputs));
 
   const Matrix y = Matrix::of(x) * Matrix::of(weight).transposed() + Matrix::of(bias);
-  check_close(c.ops().linear(x, weight, bias), y.values, roundings_of_sum(inputs), 1);
+  check_op(c.ops().linear(x, weight, bias), y.values, roundings_of_sum(inputs), 1);
 
   const DropoutMask mask = c.mask();
   const Matrix kept = reference::dropout_factors(mask, dy.shape());
   const Activated activated = c.ops().linear_gelu(x, weight, bias, mask, true);
-  check_close(activated.y, y.map(reference::gelu).times(kept).values, roundings_of_sum(inputs), 1);
-  check_close(activated.slope, y.map(reference::gelu_slope).times(kept).values,
-              roundings_of_sum(inputs), 4);
-  CHECK(c.ops().linear_gelu(x, weight, bias, mask, false).y.to_vector() == activated.y.to_vector());
+  check_op(activated.y, y.map(reference::gelu).times(kept).values, roundings_of_sum(inputs), 1);
+  check_op(activated.slope, y.map(reference::gelu_slope).times(kept).values,
+           roundings_of_sum(inputs), 4);
+  CHECK(doubles(c.ops().linear_gelu(x, weight, bias, mask, false).y) == doubles(activated.y));
 
   // The gradients add to what is there.
-  const AffineGradients gradients{c.randn(weight.shape()), c.randn(bias.shape())};
+  const AffineGradients gradients{c.parameter(weight.shape()), c.parameter(bias.shape())};
   const Matrix d_weight =
       Matrix::of(gradients.weight) + Matrix::of(dy).transposed() * Matrix::of(x);
   const Matrix d_bias = Matrix::of(gradients.bias) + Matrix::of(dy).column_sums();
   const Matrix dx = Matrix::of(dy) * Matrix::of(weight);
-  check_close(c.ops().linear_backward(dy, x, weight, gradients), dx.values,
-              roundings_of_sum(outputs), 1);
+  check_op(c.ops().linear_backward(dy, x, weight, gradients), dx.values, roundings_of_sum(outputs),
+           1);
   check_close(gradients.weight, d_weight.values, roundings_of_sum(rows), 1);
   check_close(gradients.bias, d_bias.values, roundings_of_sum(rows), std::sqrt(rows));
 
   const Tensor slope = c.randn(input);
-  check_close(c.ops().linear_backward(dy, x, weight, {}, {.slope = slope}),
-              dx.times(Matrix::of(slope)).values, roundings_of_sum(outputs), 1);
+  check_op(c.ops().linear_backward(dy, x, weight, {}, {.slope = slope}),
+           dx.times(Matrix::of(slope)).values, roundings_of_sum(outputs), 1);
   CHECK_FALSE(c.ops().linear_backward(dy, x, weight, {}, {.wanted = false}).defined());
 }
 
@@ -117,21 +128,21 @@ void check_attention(Case& c, Index batch, Index heads, Index size, Index tokens
     const reference::Attention expected(of(qkv.queries), of(qkv.keys_values, k),
                                         of(qkv.keys_values, k + 1), kept, of(dy));
     check_close(weights.slice(item, item + 1), expected.weights.values, roundings);
-    check_close(as_tensor(of(out.y)), expected.y.values, roundings, 1);
-    check_close(as_tensor(of(gradients.queries)), expected.dq.values, roundings, 1);
-    check_close(as_tensor(of(gradients.keys_values, k)), expected.dk.values, roundings, 1);
-    check_close(as_tensor(of(gradients.keys_values, k + 1)), expected.dv.values, roundings, 1);
+    check_op(as_tensor(of(out.y)), expected.y.values, roundings, 1);
+    check_op(as_tensor(of(gradients.queries)), expected.dq.values, roundings, 1);
+    check_op(as_tensor(of(gradients.keys_values, k)), expected.dk.values, roundings, 1);
+    check_op(as_tensor(of(gradients.keys_values, k + 1)), expected.dv.values, roundings, 1);
   }
 }
 
 }  // namespace
 
-TEST_CASE("linear matches the reference") {
+TEST_CASE("linear matches the reference", "[device]") {
   Case c(GENERATE(range(0, 60)));
   check_linear(c, {c.size(3), c.size(40), c.size(100)}, c.size(150));
 }
 
-TEST_CASE("linear matches the reference across cache blocks and threads") {
+TEST_CASE("linear matches the reference across cache blocks and threads", "[device]") {
   Case c(GENERATE(0, 1, 2));
   check_linear(c, {1, 403, 141}, 270);
   check_linear(c, {2, 17, 801}, 65);
@@ -139,7 +150,7 @@ TEST_CASE("linear matches the reference across cache blocks and threads") {
   check_linear(c, {1, 1, 320}, 1000);
 }
 
-TEST_CASE("attention matches the reference") {
+TEST_CASE("attention matches the reference", "[device]") {
   Case c(GENERATE(range(0, 60)));
   const Index tokens = c.size(90);
   check_attention(c, c.size(3), c.size(3), c.size(40), tokens,
@@ -148,30 +159,31 @@ TEST_CASE("attention matches the reference") {
                              : c.size(tokens));
 }
 
-TEST_CASE("attention matches the reference at ViT's lengths and head sizes") {
-  const auto [tokens, size] = GENERATE(std::pair(17, 16), std::pair(50, 32), std::pair(65, 128),
-                                       std::pair(197, 64), std::pair(257, 80));
+TEST_CASE("attention matches the reference at ViT's lengths and head sizes", "[device]") {
+  const auto [tokens, size] =
+      GENERATE(std::pair(17, 16), std::pair(50, 32), std::pair(65, 128), std::pair(197, 64),
+               std::pair(257, 80), std::pair(577, 32), std::pair(785, 16), std::pair(1370, 8));
   Case c(tokens);
-  check_attention(c, 1, 2, size, tokens, tokens);
+  check_attention(c, 1, tokens < 500 ? 2 : 1, size, tokens, tokens);
   check_attention(c, 2, 1, size, tokens, 1);
 }
 
-TEST_CASE("attention survives scores that would overflow an exponential") {
+TEST_CASE("attention survives scores that would overflow an exponential", "[device]") {
   Case c(0);
-  const Tensor packed = uniform({1, 33, 48}, 100).to(c.randn({1}).device());
+  const Tensor packed = on_device(uniform({1, 33, 48}, 100), test_precision());
   const HeadOf of{0, 0, 1, 16};
   const Matrix weights = reference::softmax((of(packed) * of(packed, 1).transposed()).scaled(0.25));
   // Scores reach 1e4, and their rounding is the relative error of the weights.
-  check_close(c.ops().attention({packed, packed}, 1, {}).y, (weights * of(packed, 2)).values, 1e4);
+  check_op(c.ops().attention({packed, packed}, 1, {}).y, (weights * of(packed, 2)).values, 1e4);
 }
 
-TEST_CASE("layer_norm matches the reference") {
+TEST_CASE("layer_norm matches the reference", "[device]") {
   Case c(GENERATE(range(0, 40)));
   const Shape shape{c.size(4), c.size(70), 2 + c.size(200)};
   CAPTURE(shape);
   const PendingSum input{c.randn(shape), c.flip() ? c.randn(shape) : Tensor{}, c.mask()};
-  const Tensor weight = c.randn({shape[-1]});
-  const Tensor bias = c.randn({shape[-1]});
+  const Tensor weight = c.parameter({shape[-1]});
+  const Tensor bias = c.parameter({shape[-1]});
   Matrix sum = Matrix::of(input.x);
   if (input.branch.defined())
     sum = sum + Matrix::of(input.branch).times(reference::dropout_factors(input.mask, shape));
@@ -179,64 +191,69 @@ TEST_CASE("layer_norm matches the reference") {
   const reference::LayerNorm expected(sum, 1e-2);
   const Normalized out = c.ops().layer_norm(input, weight, bias, 1e-2F);
   const double roundings = roundings_of_sum(shape.elements() / shape[-1] + shape[-1]);
-  check_close(out.sum, sum.values, 2);
-  check_close(out.y, (expected.standard.times(Matrix::of(weight)) + Matrix::of(bias)).values,
-              roundings);
+  check_op(out.sum, sum.values, 2);
+  check_op(out.y, (expected.standard.times(Matrix::of(weight)) + Matrix::of(bias)).values,
+           roundings);
 
   const Tensor dy = c.randn(shape);
   const Tensor bypass = c.flip() ? c.randn(shape) : Tensor{};
   const AffineGradients gradients{weight.clone(), bias.clone()};
   Matrix dx = expected.backward(Matrix::of(dy).times(Matrix::of(weight)));
   if (bypass.defined()) dx = dx + Matrix::of(bypass);
-  check_close(c.ops().layer_norm_backward(dy, bypass, out.sum, out.statistics, weight, gradients),
-              dx.values, roundings, 1);
-  check_close(gradients.weight,
-              (Matrix::of(weight) + Matrix::of(dy).times(expected.standard).column_sums()).values,
-              roundings);
+  check_op(c.ops().layer_norm_backward(dy, bypass, out.sum, out.statistics, weight, gradients),
+           dx.values, roundings, 1);
+  check_op(gradients.weight,
+           (Matrix::of(weight) + Matrix::of(dy).times(expected.standard).column_sums()).values,
+           roundings);
   check_close(gradients.bias, (Matrix::of(bias) + Matrix::of(dy).column_sums()).values, roundings);
 }
 
-TEST_CASE("layer_norm keeps its accuracy far from zero") {
+TEST_CASE("layer_norm keeps its accuracy far from zero", "[device]") {
   Case c(0);
-  const Tensor x =
-      c.ops().add(c.randn({5, 70}), Tensor::full({5, 70}, 1000).to(c.randn({1}).device()));
+  const Tensor x = c.ops().add(c.parameter({5, 70}), on_device(Tensor::full({5, 70}, 1000)));
   const Tensor ones = Tensor::full({70}, 1).to(x.device());
   const Matrix expected = reference::LayerNorm(Matrix::of(x), 1e-6).standard + Matrix::of(ones);
   check_close(c.ops().layer_norm({x}, ones, ones, 1e-6F).y, expected.values,
               1000);  // the mean's own rounding
 }
 
-TEST_CASE("gelu is the erf form over the whole range, and keeps a NaN") {
+TEST_CASE("gelu is the erf form over the whole range, and keeps a NaN", "[device]") {
   Case c(0);
-  const Device device = c.randn({1}).device();
+
   for (const float bound : {1.0F, 6.0F, 1e4F}) {
-    const Tensor x = uniform({4001}, bound).to(device);
+    const Tensor x = on_device(uniform({4001}, bound), test_precision());
     const Activated out = c.ops().gelu(x, true);
-    check_close(out.y, Matrix::of(x).map(reference::gelu).values, 4);
-    check_close(out.slope, Matrix::of(x).map(reference::gelu_slope).values, 4);
+    check_op(out.y, Matrix::of(x).map(reference::gelu).values, 4);
+    check_op(out.slope, Matrix::of(x).map(reference::gelu_slope).values, 4);
   }
   CHECK(std::isnan(
       c.ops()
-          .gelu(Tensor::full({1}, std::numeric_limits<float>::quiet_NaN()).to(device), false)
+          .gelu(on_device(Tensor::full({1}, std::numeric_limits<float>::quiet_NaN())), false)
           .y.item()));
 }
 
-TEST_CASE("element-wise ops and softmax match the reference") {
+TEST_CASE("element-wise ops and softmax match the reference", "[device]") {
   Case c(GENERATE(range(0, 12)));
   const Shape shape{c.size(5), c.size(200), c.size(300)};
   const Tensor a = c.randn(shape);
   const Tensor b = c.randn(shape);
   const DropoutMask mask = c.mask();
-  check_close(c.ops().add(a, b), (Matrix::of(a) + Matrix::of(b)).values, 1);
-  check_close(c.ops().multiply(a, b), Matrix::of(a).times(Matrix::of(b)).values, 1);
-  check_close(c.ops().dropout(a, mask),
-              Matrix::of(a).times(reference::dropout_factors(mask, shape)).values, 1);
-  check_close(softmax(a), reference::softmax(Matrix::of(a)).values, roundings_of_sum(shape[-1]));
-  const double squares = Matrix::of(a).times(Matrix::of(a)).row_sums().column_sums()(0, 0);
-  check_close(c.ops().norm(std::vector{a, a}), Doubles{std::sqrt(2 * squares)}, 4);
+  check_op(c.ops().add(a, b), (Matrix::of(a) + Matrix::of(b)).values, 1);
+  check_op(c.ops().multiply(a, b), Matrix::of(a).times(Matrix::of(b)).values, 1);
+  check_op(c.ops().dropout(a, mask),
+           Matrix::of(a).times(reference::dropout_factors(mask, shape)).values, 1);
+
+  const Tensor logits = c.parameter(shape);
+  const Matrix x = Matrix::of(logits);
+  check_close(softmax(logits), reference::softmax(x).values, roundings_of_sum(shape[-1]));
+  CHECK(argmax(logits).to_vector<std::int32_t>() ==
+        argmax(logits.to(Device::cpu())).to_vector<std::int32_t>());
+  const double squares = x.times(x).row_sums().column_sums()(0, 0);
+  check_close(c.ops().norm(std::vector{logits, logits}), Doubles{std::sqrt(2 * squares)}, 4);
 }
 
-TEST_CASE("patchify orders pixels as a convolution's weights are, and unpatchify undoes it") {
+TEST_CASE("patchify orders pixels as a convolution's weights are, and unpatchify undoes it",
+          "[device]") {
   Case c(GENERATE(range(0, 12)));
   const Index patch = c.size(18);
   const Index across = c.size(4);
@@ -252,6 +269,42 @@ TEST_CASE("patchify orders pixels as a convolution's weights are, and unpatchify
   });
   check_close(patches, expected.values, 0);
   check_close(c.ops().unpatchify(patches, shape, patch), images, 0);
+}
+
+TEST_CASE("the token ops match the reference", "[device]") {
+  Case c(GENERATE(range(0, 12)));
+  const Shape shape{c.size(70), 1 + c.size(9), c.size(50)};
+  const Index width = shape[2];
+  const Index size = shape[1] * width;
+  const Tensor patches = c.randn(shape.with(1, shape[1] - 1));
+  const Tensor class_token = c.parameter({width});
+  const Tensor positions = c.parameter({size});
+  const Matrix table = Matrix::of(positions);
+  const Matrix first = Matrix::of(class_token);
+  const Matrix rest = Matrix::of(patches.reshape({shape[0], size - width}));
+  const Tensor tokens = c.ops().embed_tokens(patches, class_token, positions);
+  const auto joined = [&](Index i, Index j) {
+    return j < width ? first(0, j) : rest(i, j - width);
+  };
+  check_op(tokens, (Matrix::from(shape[0], size, joined) + table).values, 1);
+
+  const Matrix dy = Matrix::of(tokens.reshape({shape[0], size}));
+  const auto columns = [&](Index from, Index count) {
+    return Matrix::from(shape[0], count, [&](Index i, Index j) { return dy(i, from + j); });
+  };
+  check_close(c.ops().embed_tokens_backward(tokens, class_token, positions),
+              columns(width, size - width).values, 0);
+  check_close(class_token, (first + columns(0, width).column_sums()).values,
+              roundings_of_sum(shape[0]), 1);
+  check_close(positions, (table + dy.column_sums()).values, roundings_of_sum(shape[0]));
+
+  const Index count = c.size(shape[1]);
+  const Tensor taken = c.ops().first_tokens(tokens, count);
+  check_close(taken, columns(0, count * width).values, 0);
+  c.ops().add_to_first_tokens(tokens, taken);
+  check_close(
+      tokens,
+      dy.like([&](Index i, Index j) { return dy(i, j) * (j < count * width ? 2 : 1); }).values, 0);
 }
 
 }  // namespace vit::test

@@ -25,7 +25,7 @@ void step(Optimizer& optimizer, std::initializer_list<Slope> slopes) {
 
 }  // namespace
 
-TEST_CASE("cross-entropy and its gradient are PyTorch's") {
+TEST_CASE("cross-entropy and its gradient are PyTorch's", "[device-fp32]") {
   const NamedTensors all = fixture("losses");
   const std::string kind = GENERATE("labels", "soft");
   const int weighted = GENERATE(0, 1);
@@ -33,7 +33,7 @@ TEST_CASE("cross-entropy and its gradient are PyTorch's") {
   const Tensor targets =
       kind == "soft" ? all.at("soft") : Tensor::from(as_labels(all.at("labels")));
   const Loss loss =
-      cross_entropy(all.at("logits"), targets,
+      cross_entropy(on_device(all.at("logits")), targets,
                     {.label_smoothing = 0.1 * smoothed,
                      .class_weights = weighted != 0 ? all.at("class_weights").to_vector()
                                                     : std::vector<float>{}});
@@ -43,16 +43,16 @@ TEST_CASE("cross-entropy and its gradient are PyTorch's") {
   check_close(loss.grad, all.at(name + ".grad"), roundings_of_sum(19));
 }
 
-TEST_CASE("cross-entropy counts correct answers, and takes extreme logits") {
+TEST_CASE("cross-entropy counts correct answers, and takes extreme logits", "[device-fp32]") {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  const Tensor logits = Tensor::from({1000, 0, -1000, 5, 5, -kInfinity}, {2, 3});
+  const Tensor logits = on_device(Tensor::from({1000, 0, -1000, 5, 5, -kInfinity}, {2, 3}));
   const Loss loss = cross_entropy(logits, {2, 0}, {.denominator = 1});
   check_close(loss.losses.slice(0, 1), Doubles{2000}, 1);
   check_close(loss.losses.slice(1, 2), Doubles{std::log(2)}, 2);
   check_close(loss.grad, Doubles{1, 0, -1, -0.5, 0.5, 0}, 2);
   CHECK(loss.count_correct() == 1);
   CHECK(argmax(logits).to_vector<std::int32_t>() == std::vector<std::int32_t>{0, 0});
-  CHECK(std::isnan(cross_entropy(Tensor::from({1, std::nanf("")}, {1, 2}), {0}).item()));
+  CHECK(std::isnan(cross_entropy(on_device(Tensor::from({1, std::nanf("")}, {1, 2})), {0}).item()));
 }
 
 TEST_CASE("cross-entropy names what is wrong with its arguments") {
@@ -68,11 +68,12 @@ TEST_CASE("cross-entropy names what is wrong with its arguments") {
   CHECK_FAILS(cross_entropy(logits, {0, 1}, {.label_smoothing = 2}), "between 0 and 1, not 2");
 }
 
-TEST_CASE("ten steps of Adam and of AdamW on a whole model are PyTorch's") {
+TEST_CASE("ten steps of Adam and of AdamW on a whole model are PyTorch's", "[device-fp32]") {
   const NamedTensors all = fixture("training");
   const std::string name = GENERATE("adam", "adamw");
   VisionTransformer model(small_config());
   set_parameters(model, all, "initial.");
+  place(model);
   const AdamOptions options{.lr = 0.01, .weight_decay = 0.3, .eps = 1e-4};
   Optimizer optimizer = name == "adam" ? Optimizer(Adam(model.parameters(), options))
                                        : AdamW(model.parameters(), options);

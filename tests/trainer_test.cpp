@@ -47,10 +47,11 @@ class BatchSizes : public Layer {
 
 }  // namespace
 
-TEST_CASE("ten updates of the Trainer with a full recipe are PyTorch's") {
+TEST_CASE("ten updates of the Trainer with a full recipe are PyTorch's", "[device-fp32]") {
   const NamedTensors all = fixture("training");
   VisionTransformer model(small_config());
   set_parameters(model, all, "initial.");
+  place(model);
   const Recipe recipe{.epochs = 10,
                       .batch_size = 4,
                       .accumulation_steps = 2,

@@ -10,6 +10,7 @@ from pathlib import Path
 EXAMPLES = Path(os.environ["VIT_BUILD_DIR"]).resolve() / "examples"
 SAMPLE = Path(__file__).resolve().parents[2] / "data" / "mnist-sample"
 TUTORIAL = ["--preset", "tutorial"]
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests are of the CPU, also beside a card
 
 
 class ProgramTest(unittest.TestCase):

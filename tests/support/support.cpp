@@ -1,6 +1,7 @@
 #include "support/support.hpp"
 
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 
 namespace vit::test {
@@ -19,9 +20,46 @@ Tensor gathered(const Layer& layer, const Part& part) {
 }  // namespace
 
 Doubles doubles(const Tensor& x) {
-  const std::vector<float> values = x.to_vector();
+  const Tensor host = x.to(Device::cpu());
+  const std::vector<float> values =
+      (x.dtype() == DType::f32 ? host : host.backend().convert(host, DType::f32)).to_vector();
   return {values.begin(), values.end()};
 }
+
+Device test_device() {
+  const char* name = std::getenv("VIT_TEST_DEVICE");
+  try {
+    return Device::named(name != nullptr ? name : "cpu");
+  } catch (const Error& error) {
+    SKIP(error.what());
+    throw;
+  }
+}
+
+DType test_precision() {
+  const char* name = std::getenv("VIT_TEST_PRECISION");
+  const DType precision = name != nullptr && name == text(DType::bf16) ? DType::bf16 : DType::f32;
+  if (!test_device().computes_in(precision))
+    SKIP(test_device().description() << " lacks " << precision);
+  return precision;
+}
+
+Tensor on_device(const Tensor& x, DType dtype) {
+  return (x.dtype() == dtype ? x : x.backend().convert(x, dtype)).to(test_device());
+}
+
+void place(Layer& layer) {
+  layer.to(test_device());
+  layer.set_precision(test_precision());
+}
+
+// A rounding to bf16 is off by up to 2^-8, which is 2^15 of fp32's epsilons.
+double narrow_roundings(double count) {
+  return test_precision() == DType::bf16 ? count * 0x1p15 : 0;
+}
+
+// A value passes about a hundred roundings on its way through the small model and back.
+double through_layers_on_device() { return kThroughLayers + narrow_roundings(std::sqrt(100)); }
 
 void check_close(const Tensor& actual, const Doubles& expected, double roundings,
                  double least_scale) {

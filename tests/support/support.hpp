@@ -34,6 +34,18 @@ double roundings_of_sum(Index terms);
 /// The roundings allowed to a whole layer or model.
 inline constexpr double kThroughLayers = 100;
 
+/// What the tests tagged [device] run on and in: $VIT_TEST_DEVICE and $VIT_TEST_PRECISION, or the
+/// CPU and fp32. Those tagged [device-fp32] have no meaning in bf16. A test is skipped without its
+/// device.
+Device test_device();
+DType test_precision();
+Tensor on_device(const Tensor& x, DType dtype = DType::f32);
+void place(Layer& layer);
+
+/// What `count` roundings to the test's precision add to an allowance in fp32's: nothing in fp32.
+double narrow_roundings(double count);
+double through_layers_on_device();
+
 /// The tensors of tests/fixtures/<name>.safetensors.
 NamedTensors fixture(const std::string& name);
 std::vector<std::int32_t> as_labels(const Tensor& floats);

@@ -1,0 +1,54 @@
+# vit::cuda is vit::compiled with the GPU added. It is built if nvcc is found, on Linux.
+
+option(VIT_CUDA "Build the CUDA back end if nvcc is found" ON)
+if(NOT VIT_CUDA OR NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  return()
+endif()
+find_package(CUDAToolkit 12 QUIET)
+if(NOT CUDAToolkit_NVCC_EXECUTABLE)
+  return()
+endif()
+
+# For the cards in this machine, or else for a short list: sm_80's code also runs on sm_86 and
+# sm_89, and newer cards compile sm_90's PTX for themselves.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE cards ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+  list(TRANSFORM cards REPLACE "\\." "")
+  list(REMOVE_DUPLICATES cards)
+  execute_process(COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" --list-gpu-code OUTPUT_VARIABLE known)
+  set(CMAKE_CUDA_ARCHITECTURES "")
+  foreach(card IN LISTS cards)
+    if(card GREATER_EQUAL 75 AND known MATCHES "sm_${card}\n")
+      list(APPEND CMAKE_CUDA_ARCHITECTURES ${card})
+    endif()
+  endforeach()
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+endif()
+enable_language(CUDA)
+
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know nvcc's flag for C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+add_library(vit_kernels STATIC kernels/cuda.cu)
+target_include_directories(vit_kernels PRIVATE "${PROJECT_SOURCE_DIR}" include)
+target_compile_definitions(vit_kernels PRIVATE VIT_COMPILED)
+target_compile_options(vit_kernels PRIVATE -O3 --expt-relaxed-constexpr --threads=0)
+set_target_properties(vit_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY None
+                                             CUDA_STANDARD 20)
+target_link_libraries(vit_kernels PRIVATE vit_compiled CUDA::cudart_static ${CMAKE_DL_LIBS})
+
+# Nothing refers to the kernels' object file, so it must be linked whole to register its device.
+add_library(vit_cuda INTERFACE)
+add_library(vit::cuda ALIAS vit_cuda)
+target_link_libraries(vit_cuda INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,vit_kernels>" vit_compiled)
+target_link_options(vit_cuda INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")

@@ -1,0 +1,77 @@
+/// The card, and the stream that all ops run on.
+#pragma once
+
+#include <string>
+
+#include "kernels/platform.cuh"
+#include "vit/core/error.hpp"
+
+namespace vit::cuda {
+
+inline void check(cudaError_t status, const char* action) {
+  if (status != cudaSuccess) fail("cuda: cannot ", action, ": ", cudaGetErrorString(status));
+}
+
+inline void* allocate(std::size_t bytes) {
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // clears it: the card is still usable
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "ask for the card's free memory");
+    fail("cuda: out of memory: ", ((bytes - 1) >> 20) + 1, " MiB are needed, and ", free >> 20,
+         " of the card's ", total >> 20, " MiB are free; try a smaller batch");
+  }
+  check(status, "allocate memory");
+  return block;
+}
+
+inline cudaStream_t new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return stream;
+}
+
+/// The first card that CUDA_VISIBLE_DEVICES leaves.
+struct Card {
+  static constexpr int kOldestCapability = 75;
+
+  std::string name;
+  int capability;  ///< 90 for sm_90
+
+  cudaStream_t stream;
+
+  static Card open() {
+    int count = 0;
+    check(cudaGetDeviceCount(&count), "find a card");
+    require(count > 0, "cuda: there is no card");
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, 0), "ask the card what it is");
+    const int capability = 10 * properties.major + properties.minor;
+    require(capability >= kOldestCapability, "cuda: the ", properties.name,
+            " is too old: it is sm_", capability, ", and sm_", kOldestCapability, " is needed");
+    return {properties.name, capability, new_stream()};
+  }
+};
+
+inline const Card& card() {
+  static const Card& opened = *new Card(Card::open());  // never destroyed, like the driver
+  return opened;
+}
+
+/// Destructors cannot throw, so they alone check no status. A fault of the card stays, and the next
+/// call reports it.
+inline void release(void* block) {
+  cudaStreamSynchronize(card().stream);
+  cudaFree(block);
+}
+
+/// Set while this thread records a graph. Other threads go on using the card's own stream.
+inline thread_local cudaStream_t capturing_stream = nullptr;
+
+inline cudaStream_t stream() {
+  return capturing_stream != nullptr ? capturing_stream : card().stream;
+}
+
+}  // namespace vit::cuda

@@ -1,0 +1,130 @@
+/// The ops on logits, which are fp32. A warp takes a row.
+#pragma once
+
+#include "kernels/vector.cuh"
+#include "vit/core/op_types.hpp"
+
+namespace vit::cuda {
+
+VIT_DEVICE float max_of_row(const float* x, int count) {
+  float largest = -kInfinity;
+  for (int i = lane_index(); i < count; i += kWarp) largest = fmaxf(largest, x[i]);
+  return max_of_lanes(largest);
+}
+
+/// The first of the largest elements. Floats hold the indices of up to 2^24 classes exactly.
+VIT_DEVICE int argmax_of_row(const float* x, int count) {
+  const float largest = max_of_row(x, count);
+  int first = count - 1;
+  for (int i = lane_index(); i < count; i += kWarp)
+    first = x[i] == largest && i < first ? i : first;
+  return static_cast<int>(-max_of_lanes(-static_cast<float>(first)));
+}
+
+VIT_DEVICE float sum_of_exponentials(const float* x, int count, float shift) {
+  float total = 0;
+  for (int i = lane_index(); i < count; i += kWarp) total += expf(x[i] - shift);
+  return sum_of_lanes(total);
+}
+
+/// `y` may be `x`.
+VIT_DEVICE void softmax_of_row(float* y, const float* x, int count) {
+  const float largest = max_of_row(x, count);
+  const float total = sum_of_exponentials(x, count, largest);
+  for (int i = lane_index(); i < count; i += kWarp) y[i] = expf(x[i] - largest) / total;
+}
+
+struct Softmax {
+  float* y;
+  const float* x;
+  int classes;
+
+  VIT_DEVICE void operator()(Index row) const {
+    softmax_of_row(y + row * classes, x + row * classes, classes);
+  }
+};
+
+inline Tensor softmax(const Tensor& x) {
+  Tensor y = x.empty_like();
+  for_each<kWarp>(x.size() / x.dim(-1),
+                  Softmax{elements(y), elements(x), static_cast<int>(x.dim(-1))});
+  return y;
+}
+
+struct Argmax {
+  std::int32_t* best;
+  const float* x;
+  int classes;
+
+  VIT_DEVICE void operator()(Index row) const {
+    const int index = argmax_of_row(x + row * classes, classes);
+    if (lane_index() == 0) best[row] = index;
+  }
+};
+
+inline Tensor argmax(const Tensor& x) {
+  Tensor best = Tensor::empty(x.shape().without_last(), DType::i32, x.device());
+  for_each<kWarp>(best.size(),
+                  Argmax{elements<std::int32_t>(best), elements(x), static_cast<int>(x.dim(-1))});
+  return best;
+}
+
+/// With t the target, smoothed and weighted by class: loss = Σ t (lse - x), gradient = softmax · Σ
+/// t - t.
+struct SoftmaxCrossEntropy {
+  float* losses;
+  float* gradients;
+  float* correct;
+  const float* logits;
+  const std::int32_t* labels;  // null if the targets are soft
+  const float* soft;
+  const float* weights;  // may be null
+  int classes;
+  float kept_share;
+  float even_share;
+
+  VIT_DEVICE void operator()(Index row) const {
+    const Index start = row * classes;
+    const float* x = logits + start;
+    const int label = labels != nullptr ? labels[row] : argmax_of_row(soft + start, classes);
+    const auto target = [&](int i) {
+      const float given = labels != nullptr ? static_cast<float>(i == label) : soft[start + i];
+      return (given * kept_share + even_share) * (weights != nullptr ? weights[i] : 1);
+    };
+
+    const int best = argmax_of_row(x, classes);
+    const float largest = x[best];
+    const float total = sum_of_exponentials(x, classes, largest);
+    float loss = 0;
+    float mass = 0;
+    for (int i = lane_index(); i < classes; i += kWarp) {
+      const float t = target(i);
+      if (t != 0) loss += t * (largest - x[i] + logf(total));  // a masked class costs nothing
+      mass += t;
+    }
+    loss = sum_of_lanes(loss);
+    const float factor = sum_of_lanes(mass) / total;
+    for (int i = lane_index(); i < classes; i += kWarp)
+      gradients[start + i] = expf(x[i] - largest) * factor - target(i);
+    if (lane_index() != 0) return;
+    losses[row] = loss;
+    correct[row] = static_cast<float>(best == label);
+  }
+};
+
+inline CrossEntropy cross_entropy(const Tensor& logits, const Tensor& targets,
+                                  const Tensor& class_weights, float smoothing, float denominator) {
+  const bool are_labels = targets.dtype() == DType::i32;
+  const Index batch = logits.dim(0);
+  const auto classes = static_cast<int>(logits.dim(1));
+  CrossEntropy out{logits.empty_like({batch}), logits.empty_like(), logits.empty_like({batch})};
+  for_each<kWarp>(
+      batch, SoftmaxCrossEntropy{
+                 elements(out.losses), elements(out.grad), elements(out.correct), elements(logits),
+                 are_labels ? elements<std::int32_t>(targets) : nullptr,
+                 are_labels ? nullptr : elements(targets), elements(class_weights), classes,
+                 (1 - smoothing) / denominator, smoothing / classes / denominator});
+  return out;
+}
+
+}  // namespace vit::cuda

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/backend.cuh"
+#include "kernels/uploads.cuh"
+#include "vit/core/scoped_value.hpp"
+
+namespace vit::cuda {
+
+/// Recorded ops, with the memory of the tensors that they made on the way.
+class CudaGraph final : public Graph {
+ public:
+  /// The pool of the graph that this thread is recording, if it is.
+  static inline thread_local MemoryPool* recording_pool = nullptr;
+
+  explicit CudaGraph(FunctionRef<void()> work) {
+    const Stream side(new_stream(), cudaStreamDestroy);
+    // The relaxed mode lets the pool allocate meanwhile.
+    check(cudaStreamBeginCapture(side.get(), cudaStreamCaptureModeRelaxed), "record a graph");
+    std::exception_ptr error;
+    try {
+      const ScopedValue on_the_side(capturing_stream, side.get());
+      const ScopedValue own_memory(recording_pool, pool_.get());
+      work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    cudaGraph_t graph = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(side.get(), &graph);
+    const Recorded recorded(graph, cudaGraphDestroy);
+    if (error) std::rethrow_exception(error);
+    check(status, "record a graph");
+
+    cudaGraphExec_t ready = nullptr;
+    check(cudaGraphInstantiate(&ready, graph, 0), "prepare a graph");
+    ready_.reset(ready);
+  }
+
+  void replay() override { check(cudaGraphLaunch(ready_.get(), card().stream), "launch a graph"); }
+
+ private:
+  using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
+  using Recorded = std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)>;
+
+  /// A pool that a tensor still points into cannot be freed.
+  static void delete_if_unused(MemoryPool* pool) {
+    if (pool->stats().live_bytes == 0) delete pool;
+  }
+
+  std::unique_ptr<MemoryPool, void (*)(MemoryPool*)> pool_{
+      new MemoryPool(allocate, release, MemoryPool::Cache::keep_all), delete_if_unused};
+  std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> ready_{nullptr,
+                                                                           cudaGraphExecDestroy};
+};
+
+struct DoNothing {
+  static constexpr int kThreads = kWarp;
+  static constexpr int kSharedBytes = 0;
+  VIT_DEVICE void operator()() const {}
+};
+
+/// Every op runs on one stream, so a block that goes back to the pool may be used again at once.
+class CudaDriver final : public Driver {
+ public:
+  /// The one driver. It is never destroyed, because static tensors may outlive any static object.
+  static Driver& open() {
+    static Driver& driver = *new CudaDriver;
+    return driver;
+  }
+
+  std::string description() const override {
+    return text("cuda (", card().name, ", sm_", card().capability, ")");
+  }
+  const Backend& backend() const override { return backend_; }
+  MemoryPool& pool() override {
+    return CudaGraph::recording_pool != nullptr ? *CudaGraph::recording_pool : pool_;
+  }
+
+  bool computes_in(DType dtype) const override {
+    return dtype == DType::f32 || (dtype == DType::bf16 && compiled_for_ >= 80);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, Direction direction) override {
+    if (bytes == 0) return;
+    if (direction == Direction::within) {
+      return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "copy");
+    }
+    require(capturing_stream == nullptr, "cuda: a graph cannot record a copy to or from the host");
+    if (direction == Direction::from_host) return uploads_.copy(to, from, bytes);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream()), "copy to the host");
+    synchronize();
+  }
+
+  void zero(void* data, std::size_t bytes) override {
+    check(cudaMemsetAsync(data, 0, bytes, stream()), "zero memory");
+  }
+  void synchronize() override {
+    check(cudaStreamSynchronize(card().stream), "finish the card's work");
+  }
+
+  std::unique_ptr<Graph> record(FunctionRef<void()> work) override {
+    pool_.release_cache();  // the graph needs as much again
+    return std::make_unique<CudaGraph>(work);
+  }
+
+ private:
+  /// A build for other cards, or a missing cuBLASLt, must fail here, so that `Device::best` can
+  /// take the CPU.
+  CudaDriver() : Driver("cuda", false) {
+    const cudaError_t status = compiled_for<DoNothing>(compiled_for_);
+    require(status == cudaSuccess, "cuda: this build cannot run on the ", card().name, " (sm_",
+            card().capability, "): ", cudaGetErrorString(status));
+    Blas::instance();
+  }
+
+  int compiled_for_ = 0;
+  CudaBackend backend_;
+  MemoryPool pool_{allocate, release};
+  Uploads uploads_;
+};
+
+}  // namespace vit::cuda

@@ -1,0 +1,92 @@
+/// A kernel is a struct: its members are the arguments, and `operator()` is what each thread runs.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "kernels/card.cuh"
+#include "vit/core/tensor.hpp"
+
+namespace vit::cuda {
+
+using Bf16 = __nv_bfloat16;
+
+inline constexpr int kWarp = 32;
+
+template <class Kernel>
+void launch(const Kernel& kernel, Index blocks) {
+  constexpr int kSharedBytesUnasked = 48 << 10;
+  if (blocks == 0) return;
+  require(blocks <= std::numeric_limits<int>::max(), "cuda: ", blocks,
+          " blocks are too many for one launch");
+  if constexpr (Kernel::kSharedBytes > kSharedBytesUnasked) {
+    check(allow_shared_memory<Kernel>(), "give a kernel its shared memory");
+  }
+  check(launch_on(stream(), kernel, static_cast<unsigned>(blocks)), "launch a kernel");
+}
+
+/// Calls `body(item)` for each item, with `kThreadsAnItem` threads.
+template <class Body, int kThreadsAnItem>
+struct ForEach {
+  static constexpr int kThreads = 256;
+  static constexpr int kSharedBytes = 0;
+  static constexpr int kItemsABlock = kThreads / kThreadsAnItem;
+  Index items;
+  Body body;
+
+  VIT_DEVICE void operator()() const {
+    const Index item = Index{block_index()} * kItemsABlock + thread_index() / kThreadsAnItem;
+    if (item < items) body(item);
+  }
+};
+
+template <int kThreadsAnItem = 1, class Body>
+void for_each(Index items, const Body& body) {
+  using Kernel = ForEach<Body, kThreadsAnItem>;
+  launch(Kernel{items, body}, ceil_div(items, Kernel::kItemsABlock));
+}
+
+/// A tensor's elements. An undefined tensor's are null. A kernel would fault on any other memory
+/// or type, and take the card with it.
+template <class T = float>
+T* elements(const Tensor& x) {
+  constexpr DType kType = std::is_same_v<T, Bf16> ? DType::bf16
+                          : std::is_integral_v<T> ? DType::i32
+                                                  : DType::f32;
+  if (!x.defined()) return nullptr;
+  require(!x.device().is_host() && x.dtype() == kType, "cuda: an op needs ", kType,
+          " on the card, and got ", x.dtype(), ' ', x.shape(), " on ", x.device());
+  return static_cast<T*>(x.raw());
+}
+
+inline Tensor empty_floats(const Shape& shape, const Tensor& beside) {
+  return Tensor::empty(shape, DType::f32, beside.device());
+}
+
+/// Calls `body.operator()<T>()` with the tensor's element type.
+template <class Body>
+void with_type(const Tensor& x, const Body& body) {
+  if (x.dtype() == DType::bf16) return body.template operator()<Bf16>();
+  body.template operator()<float>();
+}
+
+/// True if runs of `width` elements can be read 16 bytes at a time, in `x` and in all the others.
+template <class... Tensors>
+bool is_vectorizable(Index width, const Tensor& x, const Tensors&... others) {
+  const auto aligned = [](const Tensor& tensor) {
+    return reinterpret_cast<std::uintptr_t>(tensor.raw()) % 16 == 0;
+  };
+  return width * size_of(x.dtype()) % 16 == 0 && (aligned(x) && ... && aligned(others));
+}
+
+/// Calls `body.operator()<T, V>()` with the type of `x`, and the elements V that a thread takes at
+/// once.
+template <class Body>
+void with_vectors(const Tensor& x, bool vectorizable, const Body& body) {
+  with_type(x, [&]<class T>() {
+    if (vectorizable) return body.template operator()<T, static_cast<int>(16 / sizeof(T))>();
+    body.template operator()<T, 1>();
+  });
+}
+
+}  // namespace vit::cuda

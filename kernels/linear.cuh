@@ -1,0 +1,70 @@
+/// A row-major [rows, columns] is a column-major [columns, rows], so each product here is written
+/// transposed: yᵀ = weight · xᵀ. For bf16 the master weights are converted as they are used.
+#pragma once
+
+#include "kernels/elementwise.cuh"
+#include "kernels/product.cuh"
+#include "kernels/reduce.cuh"
+
+namespace vit::cuda {
+
+template <class T>
+struct AddBias {
+  T* y;
+  const float* bias;
+  Index width;
+
+  VIT_DEVICE void operator()(Index i) const {
+    store(y + i, load<1>(y + i) + load<1>(bias + i % width));
+  }
+};
+
+/// `bias` may be undefined.
+inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Index inputs = x.dim(-1);
+  const Index outputs = weight.dim(0);
+  Tensor y = x.empty_like(x.shape().with(-1, outputs));
+  const Tensor narrow_weight = convert(weight, x.dtype());
+  BlasProduct product{.a = {narrow_weight, inputs, true}, .b = {x, inputs}, .c = {y, outputs}};
+  product.bias = convert(bias, x.dtype());
+  if (bias.defined() && Blas::instance().try_multiply(product)) return y;
+
+  product.bias = {};  // odd sizes may have no algorithm with the bias epilogue
+  Blas::instance().multiply(product);
+  if (bias.defined()) {
+    with_type(y, [&]<class T>() {
+      for_each(y.size(), AddBias<T>{elements<T>(y), elements(bias), outputs});
+    });
+  }
+  return y;
+}
+
+/// cuBLASLt's own GELU epilogue is the tanh form, which is up to 5e-4 from the erf form.
+inline Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                             const DropoutMask& mask, bool keep_slope) {
+  const Tensor y = linear(x, weight, {});
+  return bias_gelu(y, y, bias, mask, keep_slope);
+}
+
+inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+                              const AffineGradients& gradients, const InputGradient& input) {
+  const Index inputs = x.dim(-1);
+  const Index outputs = dy.dim(-1);
+  // Not the BGRADB epilogue, which would overwrite the bias's gradient instead of adding to it.
+  add_column_sums(gradients.bias, dy, dy.size() / outputs, outputs);
+  if (gradients.weight.defined()) {
+    Blas::instance().multiply({.a = {x, inputs},
+                               .b = {dy, outputs, true},
+                               .c = {gradients.weight, inputs},
+                               .accumulate = true});
+  }
+  if (!input.wanted) return {};
+
+  Tensor dx = x.empty_like();
+  Blas::instance().multiply(
+      {.a = {convert(weight, x.dtype()), inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
+  if (input.slope.defined()) combine_into<true>(dx, dx, input.slope);
+  return dx;
+}
+
+}  // namespace vit::cuda

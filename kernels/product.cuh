@@ -1,0 +1,180 @@
+/// Matrix products on cuBLASLt, in its own column-major terms. fp32 means fp32, never TF32.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "kernels/launch.cuh"
+
+namespace vit::cuda {
+
+/// A column-major matrix as it is stored.
+struct BlasMatrix {
+  Tensor data;
+  Index rows;
+  bool transposed = false;
+
+  void* address() const {
+    return data.dtype() == DType::bf16 ? static_cast<void*>(elements<Bf16>(data)) : elements(data);
+  }
+  Index columns() const { return data.size() / rows; }
+};
+
+/// c = op(a) · op(b), plus what `c` held if `accumulate`, plus `bias` in each column if it is
+/// defined.
+struct BlasProduct {
+  BlasMatrix a;
+  BlasMatrix b;
+  BlasMatrix c;
+  bool accumulate = false;
+  Tensor bias{};
+};
+
+class Blas {
+ public:
+  static Blas& instance() {
+    static Blas& blas = *new Blas;  // never destroyed, like the driver
+    return blas;
+  }
+
+  /// False if cuBLASLt has no algorithm for the product.
+  bool try_multiply(const BlasProduct& p) {
+    if (alignment({p.bias, 0}) < 16) return false;  // some epilogues fault on such a bias
+    const std::lock_guard lock(mutex_);
+    Plan& plan = plan_for(p);
+    if (!plan.usable) return false;
+    if (p.bias.defined())
+      set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias.raw());
+    const float alpha = 1;
+    const float beta = p.accumulate ? 1 : 0;
+    const cublasStatus_t status =
+        matmul_(handle_, plan.operation.get(), &alpha, p.a.address(), plan.a.get(), p.b.address(),
+                plan.b.get(), &beta, p.c.address(), plan.c.get(), p.c.address(), plan.c.get(),
+                &plan.algorithm, workspace_, workspace_bytes_, stream());
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
+      plan.usable = false;
+      return false;
+    }
+    check(status);
+    return true;
+  }
+
+  void multiply(const BlasProduct& p) {
+    require(try_multiply(p), "cuda: cuBLASLt cannot multiply ", p.a.data.dtype(), ' ',
+            p.a.data.shape(), " by ", p.b.data.shape());
+  }
+
+ private:
+  template <class Handle>
+  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+  /// Chosen by cuBLASLt's heuristic and not by timing, so that runs repeat.
+  struct Plan {
+    Owned<cublasLtMatmulDesc_t> operation;
+    Owned<cublasLtMatrixLayout_t> a, b, c;
+    cublasLtMatmulAlgo_t algorithm{};
+    bool usable = false;
+  };
+
+  using Key = std::array<std::array<Index, 5>, 4>;
+  static constexpr std::size_t kMostPlans = 4096;
+
+  Blas() : workspace_bytes_(card().capability >= 90 ? 32 << 20 : 4 << 20) {
+    check(VIT_BLAS(cublasLtCreate)(&handle_));
+    workspace_ = allocate(workspace_bytes_);
+  }
+
+  static void check(cublasStatus_t status) {
+    if (status != CUBLAS_STATUS_SUCCESS)
+      fail("cuda: cuBLASLt failed: ", VIT_BLAS(cublasLtGetStatusString)(status));
+  }
+
+  /// In bytes, up to the 256 that the heuristic assumes unless it is told.
+  static std::uint32_t alignment(const BlasMatrix& matrix) {
+    const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data.raw()) |
+                      matrix.rows * size_of(matrix.data.dtype()) | 256;
+    return static_cast<std::uint32_t>(bits & (~bits + 1));
+  }
+
+  template <class Value>
+  void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name, Value value) const {
+    check(set_attribute_(operation, name, &value, sizeof value));
+  }
+
+  static Owned<cublasLtMatrixLayout_t> layout_of(const BlasMatrix& matrix) {
+    cublasLtMatrixLayout_t layout = nullptr;
+    check(VIT_BLAS(cublasLtMatrixLayoutCreate)(
+        &layout, matrix.data.dtype() == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F, matrix.rows,
+        matrix.columns(), matrix.rows));
+    return {layout, VIT_BLAS(cublasLtMatrixLayoutDestroy)};
+  }
+
+  Plan& plan_for(const BlasProduct& p) {
+    const auto traits = [](const BlasMatrix& m) {
+      return std::array<Index, 5>{m.rows, m.columns(), m.transposed,
+                                  static_cast<Index>(m.data.dtype()), alignment(m)};
+    };
+    const Key key{
+        traits(p.a), traits(p.b), traits(p.c), {p.bias.defined(), alignment({p.bias, 0})}};
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() == kMostPlans) plans_.clear();
+    return plans_.emplace(key, make_plan(p)).first->second;
+  }
+
+  Plan make_plan(const BlasProduct& p) const {
+    cublasLtMatmulDesc_t operation = nullptr;
+    check(VIT_BLAS(cublasLtMatmulDescCreate)(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    Plan plan{{operation, VIT_BLAS(cublasLtMatmulDescDestroy)},
+              layout_of(p.a),
+              layout_of(p.b),
+              layout_of(p.c)};
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA,
+                      p.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB,
+                      p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (p.bias.defined()) {
+      set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          p.bias.raw());  // the heuristic reads its alignment
+    }
+
+    cublasLtMatmulPreference_t preference = nullptr;
+    check(VIT_BLAS(cublasLtMatmulPreferenceCreate)(&preference));
+    const Owned<cublasLtMatmulPreference_t> owned(preference,
+                                                  VIT_BLAS(cublasLtMatmulPreferenceDestroy));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      check(VIT_BLAS(cublasLtMatmulPreferenceSetAttribute)(preference, name, &value, sizeof value));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{workspace_bytes_});
+    // A product that is split along its depth must add up the pieces in fp32.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(p.a));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(p.b));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(p.c));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(p.c));
+
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    const cublasStatus_t status = VIT_BLAS(cublasLtMatmulAlgoGetHeuristic)(
+        handle_, operation, plan.a.get(), plan.b.get(), plan.c.get(), plan.c.get(), preference, 1,
+        &best, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    plan.algorithm = best.algo;
+    plan.usable = status == CUBLAS_STATUS_SUCCESS && found > 0;
+    return plan;
+  }
+
+  decltype(&cublasLtMatmul) matmul_ = VIT_BLAS(cublasLtMatmul);
+  decltype(&cublasLtMatmulDescSetAttribute) set_attribute_ =
+      VIT_BLAS(cublasLtMatmulDescSetAttribute);
+  cublasLtHandle_t handle_ = nullptr;
+  void* workspace_ = nullptr;
+  std::size_t workspace_bytes_;
+  std::mutex mutex_;
+  std::map<Key, Plan> plans_;
+};
+
+}  // namespace vit::cuda

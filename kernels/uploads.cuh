@@ -1,0 +1,84 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "kernels/card.cuh"
+#include "vit/core/parallel.hpp"
+
+namespace vit::cuda {
+
+/// Copies from the host without waiting for the card. Bytes go to pinned memory, then to a staging
+/// buffer on a stream of their own while earlier ops still run, then to their place in the ops'
+/// order.
+class Uploads {
+ public:
+  void copy(void* to, const void* from, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    for (std::size_t done = 0; done < bytes; done += kLargestSlot) {
+      copy_piece(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done,
+                 std::min(bytes - done, kLargestSlot));
+    }
+  }
+
+ private:
+  static constexpr std::size_t kSmallestSlot = std::size_t{1} << 16;
+  static constexpr std::size_t kLargestSlot = std::size_t{1} << 28;
+
+  struct Slot {
+    void* pinned = nullptr;
+    void* staging = nullptr;
+    cudaEvent_t uploaded = nullptr;
+    cudaEvent_t consumed = nullptr;
+  };
+
+  /// The slots of one size, used in turn. Their number is how far the host can run ahead.
+  struct Ring {
+    std::vector<Slot> slots;
+    std::size_t next = 0;
+  };
+
+  void copy_piece(void* to, const void* from, std::size_t bytes) {
+    const Slot& slot = next_slot(std::bit_ceil(std::max(bytes, kSmallestSlot)));
+    check(cudaEventSynchronize(slot.consumed), "wait for a free upload buffer");
+    // One core copies more slowly than a card trains a small model.
+    parallel_for(static_cast<Index>(bytes), 1, [&](Range part) {
+      std::memcpy(static_cast<std::byte*>(slot.pinned) + part.begin,
+                  static_cast<const std::byte*>(from) + part.begin, part.size());
+    });
+    check(cudaMemcpyAsync(slot.staging, slot.pinned, bytes, cudaMemcpyHostToDevice, stream_),
+          "upload");
+    check(cudaEventRecord(slot.uploaded, stream_), "upload");
+    check(cudaStreamWaitEvent(card().stream, slot.uploaded, 0), "upload");
+    check(cudaMemcpyAsync(to, slot.staging, bytes, cudaMemcpyDeviceToDevice, card().stream),
+          "upload");
+    check(cudaEventRecord(slot.consumed, card().stream), "upload");
+  }
+
+  const Slot& next_slot(std::size_t bytes) {
+    Ring& ring = rings_[bytes];
+    const std::size_t wanted = bytes == kSmallestSlot ? 16 : 2;
+    while (ring.slots.size() < wanted) ring.slots.push_back(new_slot(bytes));
+    return ring.slots[ring.next++ % wanted];
+  }
+
+  static Slot new_slot(std::size_t bytes) {
+    Slot slot{.staging = allocate(bytes)};
+    const cudaError_t status = cudaMallocHost(&slot.pinned, bytes);
+    if (status != cudaSuccess) release(slot.staging);
+    check(status, "pin memory for uploads");
+    for (cudaEvent_t* event : {&slot.uploaded, &slot.consumed}) {
+      check(cudaEventCreateWithFlags(event, cudaEventDisableTiming), "create an event");
+    }
+    return slot;
+  }
+
+  std::mutex mutex_;
+  cudaStream_t stream_ = new_stream();
+  std::map<std::size_t, Ring> rings_;
+};
+
+}  // namespace vit::cuda

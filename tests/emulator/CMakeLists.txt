@@ -1,0 +1,69 @@
+# The CUDA back end on the emulator. It needs the toolkit's headers, and no card.
+
+find_package(Boost 1.70 QUIET CONFIG COMPONENTS context)
+if(NOT TARGET Boost::context)
+  add_test(NAME "the CUDA emulator" COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: it needs Boost.Context")
+  set_tests_properties("the CUDA emulator" PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+  return()
+endif()
+
+add_library(emulator OBJECT blas.cpp instructions.cpp runtime.cpp threads.cpp)
+target_include_directories(emulator PUBLIC .)
+target_include_directories(emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_features(emulator PUBLIC cxx_std_20)
+target_compile_options(emulator PRIVATE -O2)
+target_link_libraries(emulator PUBLIC Boost::context)
+
+# Builds the tests with the kernels found first in the given folders. A misaligned access traps.
+function(add_emulated_tests target)
+  add_library(${target}_kernels OBJECT kernels.cpp)
+  target_include_directories(${target}_kernels PRIVATE ${ARGN} . "${PROJECT_SOURCE_DIR}")
+  target_compile_options(${target}_kernels PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  target_link_libraries(${target}_kernels PRIVATE emulator vit::compiled)
+  add_executable(${target})
+  target_link_libraries(${target} PRIVATE ${target}_kernels emulator test_cases)
+endfunction()
+
+function(add_emulated_run name card precision filter)
+  add_test(NAME "emulated sm_${card}: ${name}" COMMAND emulated_tests "${filter}")
+  set_tests_properties("emulated sm_${card}: ${name}" PROPERTIES COST 100
+    ENVIRONMENT "VIT_TEST_DEVICE=cuda;VIT_TEST_PRECISION=${precision};VIT_EMULATED_CARD=${card}")
+endfunction()
+
+add_emulated_tests(emulated_tests)
+target_sources(emulated_tests PRIVATE emulator_test.cpp)
+# sm_89 has the least shared memory of the cards with bf16, and sm_75 of all.
+add_emulated_run("ops, layers and training in bf16" 89 bf16 "[device]")
+add_emulated_run("ops, layers and training in fp32" 75 fp32 "[device],[device-fp32],[sm_75]")
+add_emulated_run("the card is too old" 70 fp32 "[no-card]")
+add_emulated_run("there is no card" none fp32 "[no-card]")
+
+# Builds the kernels with one fault put in, which the tests named by `filter` must find.
+function(add_mutant name file right wrong filter)
+  set(original "${PROJECT_SOURCE_DIR}/kernels/${file}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${original}")
+  file(READ "${original}" source)
+  string(REPLACE "${right}" "${wrong}" mutated "${source}")
+  if(mutated STREQUAL source)
+    message(FATAL_ERROR "The mutant ${name} changes '${right}', which is not in kernels/${file}")
+  endif()
+  file(CONFIGURE OUTPUT "${name}/kernels/${file}" CONTENT "@mutated@" @ONLY)
+  add_emulated_tests(mutant_${name} "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  target_compile_options(mutant_${name}_kernels PRIVATE -O0 -w)
+  set_target_properties(mutant_${name}_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_test(NAME "the emulator finds ${name}" COMMAND mutant_${name} --abort "${filter}")
+  set_tests_properties("the emulator finds ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "FAILED:"
+    ENVIRONMENT "VIT_TEST_DEVICE=cuda;VIT_TEST_PRECISION=bf16")
+endfunction()
+
+add_mutant(a_missing_barrier attention_head.cuh "a.rows > kChunk" "false" "attention matches*")
+add_mutant(a_missing_wait attention_head.cuh "wait_for_copies()" "" "attention matches*")
+add_mutant(a_missing_edge_mask attention_kernels.cuh "first_key + column < problem.keys" "true" "attention matches*")
+add_mutant(a_transposed_operand linear.cuh "inputs, true}" "inputs, false}" "linear matches*")
+
+include(../../third_party/cutlass.cmake)
+add_executable(fragments_test fragments_test.cu)
+set_target_properties(fragments_test PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES 80-real)
+target_compile_options(fragments_test PRIVATE --expt-relaxed-constexpr)
+target_link_libraries(fragments_test PRIVATE vit::cute)
+add_test(NAME "the emulator's fragment layouts are CuTe's" COMMAND fragments_test)

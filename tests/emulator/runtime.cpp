@@ -1,0 +1,281 @@
+// The part of the CUDA runtime that the back end calls. It serves one host thread at a time.
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "emulator.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming): these names are CUDA's
+
+struct CUgraph_st {
+  std::vector<std::function<void()>> work;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
+
+struct CUstream_st {
+  std::deque<std::function<void()>> waiting;
+  std::size_t finished = 0;
+  CUgraph_st* capture = nullptr;
+
+  std::size_t enqueued() const { return finished + waiting.size(); }
+};
+
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  std::size_t position = 0;
+};
+
+namespace emulator {
+namespace {
+
+constexpr std::size_t kMemoryBytes = std::size_t{1} << 30;
+constexpr std::size_t kGuardBytes = 256;
+constexpr std::align_val_t kAlignment{256};
+
+struct Machine {
+  std::map<const std::byte*, std::size_t> blocks;
+  std::set<const void*> pinned;
+  std::size_t used_bytes = 0;
+  std::set<cudaStream_t> streams;
+  std::string fault;
+};
+
+Machine& machine() {
+  static Machine& state = *new Machine;
+  return state;
+}
+
+cudaError_t status() { return machine().fault.empty() ? cudaSuccess : cudaErrorLaunchFailure; }
+
+cudaError_t fault(const char* what) {
+  if (machine().fault.empty()) machine().fault = what;
+  return status();
+}
+
+cudaError_t run_until(cudaStream_t stream, std::size_t position) {
+  while (stream != nullptr && stream->finished < position && status() == cudaSuccess) {
+    try {
+      stream->waiting.front()();
+    } catch (const Fault& error) {
+      return fault(error.what());
+    }
+    stream->waiting.pop_front();
+    ++stream->finished;
+  }
+  return status();
+}
+
+bool is_untouched(const std::byte* guard) {
+  return std::all_of(guard, guard + kGuardBytes,
+                     [](std::byte byte) { return byte == std::byte{0xff}; });
+}
+
+}  // namespace
+
+Counters& counters() {
+  static Counters counted;
+  return counted;
+}
+
+int capability() {
+  static const char* const chosen = std::getenv("VIT_EMULATED_CARD");
+  static const int number = chosen != nullptr ? std::atoi(chosen) : 89;
+  return number;
+}
+
+std::size_t most_shared_bytes() {
+  const int kilobytes = capability() < 80    ? 64
+                        : capability() == 80 ? 163
+                        : capability() < 90  ? 99
+                                             : 227;
+  return std::size_t{1024} * kilobytes;
+}
+
+bool is_device_memory(const void* start, std::size_t bytes) {
+  const auto* first = static_cast<const std::byte*>(start);
+  const auto after = machine().blocks.upper_bound(first);
+  return after != machine().blocks.begin() &&
+         first + bytes <= std::prev(after)->first + std::prev(after)->second;
+}
+
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  if (!machine().streams.contains(stream))
+    return fault("work went to a stream that the back end did not make");
+  if (stream->capture != nullptr) {
+    stream->capture->work.push_back(std::move(work));
+  } else {
+    stream->waiting.push_back(std::move(work));
+  }
+  return status();
+}
+
+cudaError_t launch(cudaStream_t stream, std::function<void()> kernel, unsigned blocks, int threads,
+                   int shared_bytes, int allowed_shared_bytes) {
+  if (blocks == 0 || threads > 1024 || threads % kWarp != 0) return cudaErrorInvalidConfiguration;
+  if (shared_bytes > allowed_shared_bytes) return cudaErrorInvalidValue;
+  if (stream->capture == nullptr) ++counters().launches;
+  return enqueue(
+      stream, [=, kernel = std::move(kernel)] { run_grid(kernel, blocks, threads, shared_bytes); });
+}
+
+}  // namespace emulator
+
+using emulator::counters;
+using emulator::enqueue;
+using emulator::machine;
+
+cudaError_t cudaGetLastError() { return emulator::status(); }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  if (error == cudaErrorLaunchFailure) return machine().fault.c_str();
+  return error == cudaErrorNoDevice ? "no CUDA-capable device is detected" : "invalid argument";
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = emulator::capability() > 0 ? 1 : 0;
+  return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  std::strcpy(properties->name, "emulated card");
+  properties->major = emulator::capability() / 10;
+  properties->minor = emulator::capability() % 10;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *total = emulator::kMemoryBytes;
+  *free = *total - machine().used_bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** block, std::size_t bytes) {
+  using emulator::kGuardBytes;
+  if (machine().used_bytes + bytes > emulator::kMemoryBytes) return cudaErrorMemoryAllocation;
+  auto* guarded =
+      static_cast<std::byte*>(operator new(bytes + 2 * kGuardBytes, emulator::kAlignment));
+  std::memset(guarded, 0xff, bytes + 2 * kGuardBytes);
+  *block = guarded + kGuardBytes;
+  machine().blocks[guarded + kGuardBytes] = bytes;
+  machine().used_bytes += bytes;
+  ++counters().allocations;
+  return emulator::status();
+}
+
+cudaError_t cudaFree(void* block) {
+  auto* start = static_cast<std::byte*>(block);
+  const std::size_t bytes = machine().blocks.extract(start).mapped();
+  const bool intact = emulator::is_untouched(start - emulator::kGuardBytes) &&
+                      emulator::is_untouched(start + bytes);
+  machine().used_bytes -= bytes;
+  operator delete(start - emulator::kGuardBytes, emulator::kAlignment);
+  return intact ? emulator::status() : emulator::fault("a kernel wrote outside a block of memory");
+}
+
+cudaError_t cudaMallocHost(void** block, std::size_t bytes) {
+  machine().pinned.insert(*block = operator new(bytes));
+  ++counters().allocations;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  if (emulator::is_device_memory(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
+      emulator::is_device_memory(from, bytes) != (kind != cudaMemcpyHostToDevice)) {
+    return cudaErrorInvalidValue;
+  }
+  if (kind == cudaMemcpyHostToDevice && !machine().pinned.contains(from)) {
+    return emulator::fault("an upload came from memory that is not pinned");
+  }
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream_t stream) {
+  if (!emulator::is_device_memory(data, bytes)) return cudaErrorInvalidValue;
+  return enqueue(stream, [=] { std::memset(data, value, bytes); });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  machine().streams.insert(*stream = new CUstream_st);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  machine().streams.erase(stream);
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  if (stream->capture != nullptr) return cudaErrorStreamCaptureUnsupported;
+  ++counters().host_waits;
+  return emulator::run_until(stream, stream->enqueued());
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  for (cudaStream_t stream : machine().streams) {
+    if (cudaStreamSynchronize(stream) != cudaSuccess)
+      return emulator::fault("the device was waited for during a capture");
+  }
+  return emulator::status();
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, stream->enqueued()};
+  return emulator::status();
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return emulator::run_until(event->stream, event->position);
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  return enqueue(stream,
+                 [recorded = *event] { emulator::run_until(recorded.stream, recorded.position); });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  stream->capture = new CUgraph_st;
+  return emulator::status();
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  return emulator::status();
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  *ready = new CUgraphExec_st{*graph};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+  ++counters().graph_launches;
+  for (const auto& work : ready->work) enqueue(stream, work);
+  return emulator::status();
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
+  delete ready;
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-identifier-naming)
