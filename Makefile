@@ -11,10 +11,11 @@ MAKEFLAGS += --no-print-directory
 # Python is for the linters and the peers; the library needs none.
 LINTERS := .deps/python-linters
 PEERS := .deps/python-peers
-CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.hpp' '*.cpp')
+CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh')
 
 .NOTPARALLEL:
 .PHONY: all configure mnist from-scratch test test-full test-peers lint format bench-mnist clean
+.PHONY: kernel-resources gpu-deps gpu-check
 
 all: configure
 	$(BUILD)
@@ -32,7 +33,7 @@ from-scratch: configure
 	build/examples/vit_from_scratch $(ARGS)
 
 test: configure
-	@$(INSTALL) python3
+	@$(INSTALL) python3 $(if $(shell command -v nvcc),libboost-context-dev)
 	cmake --preset release -D VIT_BUILD_TESTS=ON
 	$(BUILD)
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
@@ -48,6 +49,22 @@ test-peers: all $(PEERS)/.complete
 	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/open_in_python.py -v
 
 test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-peers
+	$(MAKE) kernel-resources TARGETS='75 80 89 90'
+
+# Fails if a kernel spills registers.
+TARGETS ?= 90
+kernel-resources:
+	$(if $(shell command -v nvcc),python3 scripts/kernel_resources.py $(TARGETS),@echo 'SKIPPED: no nvcc')
+
+# Completes .deps/ for gpu-check, with the two packages that otherwise come from the system.
+gpu-deps: configure
+	cmake --preset gpu
+	mkdir -p .deps/debian && cd .deps/debian && apt-get download libstb-dev zlib1g-dev \
+	  && for package in *.deb; do dpkg --extract $$package . && rm $$package; done
+
+# Installs nothing: a machine with a card may have no network.
+gpu-check:
+	python3 scripts/gpu_check.py $(ARGS)
 
 lint: configure $(LINTERS)/.complete
 	@$(INSTALL) clang-format clang-tidy
@@ -56,7 +73,8 @@ lint: configure $(LINTERS)/.complete
 	$(LINTERS)/bin/ruff format --check
 	$(LINTERS)/bin/mypy
 	cmake --preset release -D VIT_BUILD_TESTS=ON
-	@echo $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P $(JOBS) clang-tidy -p build --quiet
+	@for file in $(filter %.cpp,$(CPP_FILES)); do grep -q "/$$file" build/compile_commands.json && echo $$file; done \
+	  | xargs -n 1 -P $(JOBS) clang-tidy -p build --quiet
 
 format: $(LINTERS)/.complete
 	@clang-format -i $(CPP_FILES)

@@ -1,0 +1,185 @@
+"""Checks the CUDA back end on a real card, and writes one report. It needs no network.
+
+A stage may be run by itself, and is stopped after nine minutes. The peers' stages need torch and
+timm in the Python that runs this script.
+"""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build" / "gpu"
+STAGE_SECONDS = 540
+
+
+class Check:
+    """Each stage yields lines of Markdown, and raises if it fails."""
+
+    def __init__(self, device: str, data: Path) -> None:
+        self.device = device
+        self.data = data
+        self.deadline = 0.0
+
+    def run(self, *command: object, **environment: str) -> str:
+        return subprocess.run(
+            list(map(str, command)),
+            cwd=ROOT,
+            env=os.environ | environment,
+            timeout=self.deadline - time.monotonic(),
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout.strip()
+
+    def query_card(self, fields: str) -> str:
+        return self.run(
+            "nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"
+        ).splitlines()[0]
+
+    def build(self) -> Iterator[str]:
+        if self.device == "cuda":
+            yield self.query_card("name,driver_version")
+        self.run("cmake", "--preset", "gpu")
+        targets = ["vit_tests", "mnist_train", "device_bench"]
+        self.run("cmake", "--build", BUILD, "--parallel", os.cpu_count(), "--target", *targets)
+
+    def tests(self, *wrapper: str) -> Iterator[str]:
+        cases = {"fp32": "[device],[device-fp32]", "bf16": "[device]"}
+        if self.device == "cpu":
+            cases = {"fp32": "[device]~[accelerator],[device-fp32]"}
+        elif float(self.query_card("compute_cap")) < 8:
+            del cases["bf16"]
+            yield "- bf16: skipped, as the card has none"
+        for precision, tags in cases.items():
+            command = (*wrapper, BUILD / "tests/vit_tests", tags)
+            output = self.run(*command, VIT_TEST_DEVICE=self.device, VIT_TEST_PRECISION=precision)
+            yield f"- {precision}: {output.splitlines()[-1]}"
+
+    def sanitizer(self, tool: str) -> Iterator[str]:
+        """Of the project's own kernels, not of cuBLASLt's."""
+        flags = f"--tool {tool} --error-exitcode 1 --kernel-name kns=3vit4cuda"
+        return self.tests("compute-sanitizer", *flags.split())
+
+    def train_mnist(self, *flags: object) -> dict[str, float]:
+        """The last epoch's metrics, on the bundled sample if there is no full set."""
+        with tempfile.TemporaryDirectory() as folder:
+            data = ("--data", self.data) if self.data.exists() else ()
+            outputs = ("--out", folder, "--metrics", f"{folder}/metrics")
+            self.run(
+                BUILD / "examples/mnist_train", "--device", self.device, *data, *outputs, *flags
+            )
+            return dict(json.loads(Path(folder, "metrics").read_text().splitlines()[-1]))
+
+    def mnist(self) -> Iterator[str]:
+        name, target = ("MNIST", 0.99) if self.data.exists() else ("the sample", 0.96)
+        accuracy = self.train_mnist()["test_accuracy"]
+        yield f"The default preset on {name}: {accuracy:.2%}; the target is {target:.0%}."
+        if accuracy < target:
+            raise ValueError("the accuracy is below its target")
+
+    def ours(self, *flags: object) -> dict[str, float]:
+        return dict(
+            json.loads(self.run(BUILD / "bench/device_bench", *flags, "--device", self.device))
+        )
+
+    def beside_pytorch(self, target: float, *flags: object, ours: float = 0) -> Iterator[str]:
+        ours = ours or self.ours(*flags)["ms"]
+        yield f"- {' '.join(map(str, flags))}: {ours:.3g} ms"
+        script = ROOT / "bench/peers/torch_device.py"
+        ways = json.loads(self.run(sys.executable, script, *flags, "--device", self.device))
+        yield f"  - PyTorch: {ways}"
+        best = min(value for value in ways.values() if isinstance(value, float))
+        yield f"  - {best / ours:.2f}× its best; the target is {target}×"
+
+    def batch(self, size: int) -> tuple[str, int]:
+        return "--batch", size if self.device == "cuda" else 1
+
+    def kernels(self) -> Iterator[str]:
+        def bandwidth(work: str) -> float:
+            result = self.ours(work, *self.batch(512))
+            return result["bytes"] / result["ms"] / 1e6
+
+        copy = bandwidth("copy")
+        for work in ("layer_norm", "gelu", "adamw"):
+            yield f"- {work}: {bandwidth(work) / copy:.0%} of a copy's {copy:.0f} GB/s (target 85%)"
+        for tokens, target in ((197, 1.5), (785, 1.0)):
+            yield from self.beside_pytorch(target, "attention", "--tokens", tokens, *self.batch(64))
+
+    def small(self) -> Iterator[str]:
+        yield from self.beside_pytorch(1.5, "infer")
+        shape = "--preset tutorial --embed-dim 64 --depth 4 --heads 4 --mlp-dim 128 --lr 0.001"
+        steps = math.ceil((60_000 if self.data.exists() else 4_000) / 64)
+        step = 1000 * self.train_mnist(*shape.split(), "--epochs", 2)["seconds"] / steps
+        yield from self.beside_pytorch(3, "mnist", "--batch", 64, ours=step)
+
+    def training(self, model: str, target: float) -> Iterator[str]:
+        yield from self.beside_pytorch(target, "train", "--model", model, *self.batch(256))
+
+
+STAGES: dict[str, Callable[[Check], Iterator[str]]] = {
+    "build": Check.build,
+    "tests": Check.tests,
+    "memcheck": partial(Check.sanitizer, tool="memcheck"),
+    "racecheck": partial(Check.sanitizer, tool="racecheck"),
+    "mnist": Check.mnist,
+    "kernels": Check.kernels,
+    "small": Check.small,
+    "train-tiny": partial(Check.training, model="ViT-Tiny", target=2),
+    "train-small": partial(Check.training, model="ViT-Small", target=1.5),
+    "train-base": partial(Check.training, model="ViT-Base", target=1.25),
+}
+
+
+def run_stage(check: Check, name: str) -> tuple[bool, str]:
+    check.deadline = time.monotonic() + STAGE_SECONDS
+    lines: list[str] = []
+    try:
+        lines.extend(STAGES[name](check))
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        output = f"{getattr(error, 'stdout', '')}{getattr(error, 'stderr', '')}"
+        lines.append(f"```\n{error}\n{output[-4000:]}\n```")
+        return False, "\n".join([f"## {name} on {check.device}: FAILED", *lines, ""])
+    return True, "\n".join([f"## {name} on {check.device}: done", *lines, ""])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stages", nargs="*", help=f"default: all of {', '.join(STAGES)}")
+    mnist = Path(os.environ.get("VIT_TEST_DATA", ROOT)) / "mnist"
+    parser.add_argument("--data", type=Path, default=mnist, help="all of MNIST")
+    parser.add_argument("--out", type=Path, default=BUILD / "check", help="the report's folder")
+    parser.add_argument(
+        "--device", choices=["cuda", "cpu"], default="cuda", help="cpu: a rehearsal"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.stages) - set(STAGES):
+        parser.error(f"no such stage: {', '.join(unknown)}")
+
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    check = Check(arguments.device, arguments.data.resolve())
+    failed = []
+    for name in arguments.stages or STAGES:
+        passed, section = run_stage(check, name)
+        print(section, flush=True)
+        (arguments.out / f"{name}.md").write_text(section)
+        sections = (arguments.out / f"{stage}.md" for stage in STAGES)
+        report = "\n".join(file.read_text() for file in sections if file.exists())
+        (arguments.out / "report.md").write_text(f"# GPU check\n\n{report}")
+        if not passed:
+            failed.append(name)
+        if failed == ["build"]:
+            break
+    sys.exit(f"failed: {', '.join(failed)}" if failed else None)
+
+
+if __name__ == "__main__":
+    main()
