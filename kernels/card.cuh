@@ -44,7 +44,11 @@ struct Card {
 
   static Card open() {
     int count = 0;
-    check(cudaGetDeviceCount(&count), "find a card");
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    require(status != cudaErrorInsufficientDriver,
+            "cuda: cannot find a card: there is no NVIDIA driver, or it is too old for CUDA ",
+            CUDART_VERSION / 1000);
+    check(status, "find a card");
     require(count > 0, "cuda: there is no card");
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, 0), "ask the card what it is");

@@ -70,7 +70,7 @@ class CudaDriver final : public Driver {
   }
 
   std::string description() const override {
-    return text("cuda (", card().name, ", sm_", card().capability, ")");
+    return text("cuda (", card_.name, ", sm_", card_.capability, ")");
   }
   const Backend& backend() const override { return backend_; }
   MemoryPool& pool() override {
@@ -109,11 +109,12 @@ class CudaDriver final : public Driver {
   /// take the CPU.
   CudaDriver() : Driver("cuda", false) {
     const cudaError_t status = compiled_for<DoNothing>(compiled_for_);
-    require(status == cudaSuccess, "cuda: this build cannot run on the ", card().name, " (sm_",
-            card().capability, "): ", cudaGetErrorString(status));
+    require(status == cudaSuccess, "cuda: this build cannot run on the ", card_.name, " (sm_",
+            card_.capability, "): ", cudaGetErrorString(status));
     Blas::instance();
   }
 
+  const Card& card_ = card();  // first, so that a missing card is what gets reported
   int compiled_for_ = 0;
   CudaBackend backend_;
   MemoryPool pool_{allocate, release};

@@ -203,6 +203,7 @@ cudaError_t cudaMemsetAsync(void* data, int value, std::size_t bytes, cudaStream
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  if (emulator::capability() == 0) return cudaErrorNoDevice;
   machine().streams.insert(*stream = new CUstream_st);
   return cudaSuccess;
 }
