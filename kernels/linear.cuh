@@ -63,7 +63,11 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& w
   Tensor dx = x.empty_like();
   Blas::instance().multiply(
       {.a = {convert(weight, x.dtype()), inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
-  if (input.slope.defined()) combine_into<true>(dx, dx, input.slope);
+  if (input.bias.defined()) {
+    add_column_sums(input.bias, dx, dx.size() / inputs, inputs, input.slope);
+  } else if (input.slope.defined()) {
+    combine_into<true>(dx, dx, input.slope);
+  }
   return dx;
 }
 

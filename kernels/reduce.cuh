@@ -9,11 +9,14 @@
 namespace vit::cuda {
 
 /// out[strip] = the sum of a strip of rows. If there is one strip, it is added to `out` instead.
+/// With a `slope`, `x` is first multiplied by it in place: the backward of bias and GELU in one
+/// pass.
 template <class T, int V>
 struct SumStrips {
   static constexpr Index kRows = 32;
   float* out;
-  const T* x;
+  T* x;
+  const T* slope;
   Index rows;
   Index columns;
   Index stride;
@@ -21,24 +24,30 @@ struct SumStrips {
   VIT_DEVICE void operator()(Index item) const {
     const Index first = item * V / columns * kRows;
     const Index count = rows - first < kRows ? rows - first : kRows;
-    const T* column = x + first * stride + item * V % columns;
+    Index at = first * stride + item * V % columns;
     Floats<V> sum = rows <= kRows ? load<V>(out + item * V) : Floats<V>{};
-    for (Index row = 0; row < count; ++row) sum = sum + load<V>(column + row * stride);
+    for (Index row = 0; row < count; ++row, at += stride) {
+      Floats<V> values = load<V>(x + at);
+      if (slope != nullptr) store(x + at, values = values * load<V>(slope + at));
+      sum = sum + values;
+    }
     store(out + item * V, sum);
   }
 };
 
 /// total[column] += the sum of that column of `x`, whose rows are `stride` apart. `total` may be
 /// undefined.
-inline void add_column_sums(const Tensor& total, const Tensor& x, Index rows, Index stride) {
+inline void add_column_sums(const Tensor& total, const Tensor& x, Index rows, Index stride,
+                            const Tensor& slope = {}) {
   if (!total.defined()) return;
   const Index columns = total.size();
   const Index strips = ceil_div(rows, SumStrips<float, 1>::kRows);
   const Tensor sums = strips == 1 ? total : empty_floats({strips, columns}, x);
-  with_vectors(x, is_vectorizable(columns, x, sums) && is_vectorizable(stride, x),
+  with_vectors(x, is_vectorizable(columns, x, sums, slope) && is_vectorizable(stride, x),
                [&]<class T, int V>() {
                  for_each(strips * columns / V,
-                          SumStrips<T, V>{elements(sums), elements<T>(x), rows, columns, stride});
+                          SumStrips<T, V>{elements(sums), elements<T>(x), elements<T>(slope), rows,
+                                          columns, stride});
                });
   if (strips > 1) add_column_sums(total, sums, strips, columns);
 }

@@ -85,6 +85,12 @@ void check_linear(Case& c, const Shape& input, Index outputs) {
   const Tensor slope = c.randn(input);
   check_op(c.ops().linear_backward(dy, x, weight, {}, {.slope = slope}),
            dx.times(Matrix::of(slope)).values, roundings_of_sum(outputs), 1);
+  const Tensor earlier_bias = c.parameter({inputs});
+  const Matrix dz = dx.times(Matrix::of(slope));
+  const Matrix d_earlier_bias = Matrix::of(earlier_bias) + dz.column_sums();
+  check_op(c.ops().linear_backward(dy, x, weight, {}, {.slope = slope, .bias = earlier_bias}),
+           dz.values, roundings_of_sum(outputs), 1);
+  check_op(earlier_bias, d_earlier_bias.values, roundings_of_sum(rows + outputs), 1);
   CHECK_FALSE(c.ops().linear_backward(dy, x, weight, {}, {.wanted = false}).defined());
 }
 

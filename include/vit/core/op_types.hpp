@@ -22,6 +22,7 @@ struct AffineGradients {
 struct InputGradient {
   bool wanted = true;
   Tensor slope{};  ///< of the activation that made the input; the gradient is multiplied by it
+  Tensor bias{};   ///< with `slope`: where to add the gradient of the bias before that activation
 };
 
 /// What `patchify` makes of images [B, C, H, W].

@@ -64,8 +64,9 @@ struct LinearBackward {
   Matrix slope;
   Matrix dx;
 
-  /// For these rows: dw += dyᵀ · x, db += the sum of dy, dx = dy · weight.
-  void run(Range rows, float* dw, float* db) const {
+  /// For these rows: dw += dyᵀ · x, db += the sum of dy, dx = dy · weight,
+  /// and dx_sum += the sum of dx.
+  void run(Range rows, float* dw, float* db, float* dx_sum) const {
     const Matrix own_dy = dy.from(rows.begin, 0);
     if (db != nullptr) parallel_add_column_sums(db, own_dy, rows.size(), outputs);
     if (dw != nullptr) {
@@ -84,6 +85,8 @@ struct LinearBackward {
     };
     multiply({rows.size(), inputs, outputs, own_dy, weight, dx.from(rows.begin, 0)},
              slope.data != nullptr ? Epilogue(through_activation) : Epilogue{});
+    if (dx_sum != nullptr)
+      parallel_add_column_sums(dx_sum, dx.from(rows.begin, 0), rows.size(), inputs);
   }
 };
 
@@ -104,27 +107,30 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& w
                                   as_matrix(dx)};
   float* dw = data_or_null(gradients.weight);
   float* db = data_or_null(gradients.bias);
+  float* dx_sum = data_or_null(input.bias);
 
   const int parts = parallel_parts(rows.size(), 2 * inputs * outputs);
   const bool weight_is_small = 2 * parts * weight.size() < x.size() + dy.size();
   if (parts == 1 || !weight_is_small) {
-    op.run(rows, dw, db);
+    op.run(rows, dw, db, dx_sum);
     return dx;
   }
 
   // Each thread stays with the rows that are in its cache, and sums them into gradients of its own.
   const Index bias_at = round_up(weight.size(), 16);
-  const Tensor partial_sums = Tensor::empty({parts - 1, bias_at + round_up(outputs, 16)});
+  const Index dx_sum_at = bias_at + round_up(outputs, 16);
+  const Tensor partial_sums = Tensor::empty({parts - 1, dx_sum_at + round_up(inputs, 16)});
   const Matrix partial = as_matrix(partial_sums);
   run_parts(parts, [&](int part) {
-    if (part == 0) return op.run(rows.piece(0, parts), dw, db);
+    if (part == 0) return op.run(rows.piece(0, parts), dw, db, dx_sum);
     float* own = partial.row(part - 1);
     std::fill_n(own, partial.row_stride, 0.0F);
     op.run(rows.piece(part, parts), dw != nullptr ? own : nullptr,
-           db != nullptr ? own + bias_at : nullptr);
+           db != nullptr ? own + bias_at : nullptr, dx_sum != nullptr ? own + dx_sum_at : nullptr);
   });
   if (dw != nullptr) parallel_add_column_sums(dw, partial, parts - 1, weight.size());
   if (db != nullptr) add_column_sums(db, partial.from(0, bias_at), parts - 1, outputs);
+  if (dx_sum != nullptr) add_column_sums(dx_sum, partial.from(0, dx_sum_at), parts - 1, inputs);
   return dx;
 }
 

@@ -26,9 +26,9 @@ class Mlp : public PerSampleLayer {
   Tensor branch_backward(const Tensor& dy, Tape& tape) {
     const Backend& ops = dy.backend();
     const Tensor slope = tape.restore();
-    const Tensor dz =
-        ops.linear_backward(dy, tape.restore(), fc2_.weight(), fc2_.gradients(), {.slope = slope});
-    return ops.linear_backward(dz, tape.restore(), fc1_.weight(), fc1_.gradients());
+    const Tensor dz = ops.linear_backward(dy, tape.restore(), fc2_.weight(), fc2_.gradients(),
+                                          {.slope = slope, .bias = fc1_.bias().grad()});
+    return ops.linear_backward(dz, tape.restore(), fc1_.weight(), {.weight = fc1_.weight().grad()});
   }
 
  protected:

@@ -80,7 +80,7 @@ class Checkpoint {
     state.updates = so_far["updates"].as<Index>();
     state.totals = {so_far["loss"].as<double>(), so_far["correct"].as<double>()};
     state.seconds = so_far["seconds"].as<double>();
-    run["history"].expect(std::ssize(state.history) <= epochs_, "no longer than the run");
+    run["history"].expect(std::ssize(state.history) <= epochs_, "within the run's epochs");
     so_far["updates"].expect(state.updates >= 0 && state.updates <= updates_an_epoch_,
                              "within an epoch");
 
