@@ -14,7 +14,7 @@ PEERS := .deps/python-peers
 CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh')
 
 .NOTPARALLEL:
-.PHONY: all configure mnist from-scratch test test-full test-peers lint format bench-mnist clean
+.PHONY: all configure mnist from-scratch test test-full test-peers lint format clean
 .PHONY: kernel-resources gpu-deps gpu-check
 
 all: configure
@@ -46,7 +46,7 @@ test-%: configure
 	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
 
 test-peers: all $(PEERS)/.complete
-	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/open_in_python.py -v
+	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/beside_python.py -v
 
 test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-peers
 	$(MAKE) kernel-resources TARGETS='75 80 89 90'
@@ -80,9 +80,9 @@ format: $(LINTERS)/.complete
 	@clang-format -i $(CPP_FILES)
 	$(LINTERS)/bin/ruff format
 
-bench-mnist: configure $(PEERS)/.complete
-	$(BUILD) --target mnist_train
-	$(PEERS)/bin/python bench/peers/mnist.py $(ARGS)
+# Beside the peers: bench-mnist, bench-pictures.
+bench-%: all $(PEERS)/.complete
+	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)
 
 .deps/python-%/.complete: scripts/requirements-%.txt
 	@python3 -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv

@@ -1,3 +1,4 @@
-add_executable(device_bench device_bench.cpp)
-target_include_directories(device_bench PRIVATE ../examples)
-target_link_libraries(device_bench PRIVATE vit::compiled CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:vit_cuda>)
+foreach(program augment_bench device_bench)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE example_support $<TARGET_NAME_IF_EXISTS:vit_cuda>)
+endforeach()

@@ -23,6 +23,7 @@ else()
 endif()
 
 if(NOT MSVC)
+  set(VIT_UNFUSED_FLAGS -ffp-contract=off)  # to round as Pillow does
   set(VIT_OPTIMIZE_FLAGS -O3 -fno-math-errno -fno-semantic-interposition CACHE STRING "For vit::compiled")
   if(PROJECT_IS_TOP_LEVEL)
     add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>")

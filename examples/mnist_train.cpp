@@ -5,13 +5,11 @@
 
 #include <vit/vit.hpp>
 
-#include "common/download.hpp"
-#include "common/program.hpp"
+#include "common/mnist_download.hpp"
+#include "common/training.hpp"
 #include "mnist_presets.hpp"
 
 namespace {
-
-constexpr const char* kNoDownload = "--download needs a build with libcurl and OpenSSL";
 
 struct DataFlags {
   std::string folder;
@@ -23,9 +21,7 @@ struct DataFlags {
     CLI::App& group = *app.add_option_group("Data");
     group.add_option("--data", folder,
                      "A folder with MNIST or Fashion-MNIST; default: a sample of MNIST");
-    group.add_flag(
-        "--download", download,
-        examples::kCanDownload ? "Fetch all of MNIST into --data, or into mnist/" : kNoDownload);
+    group.add_flag("--download", download, "Fetch all of MNIST into --data, or into mnist/");
     group.add_option("--download-url", url, "Where --download finds the four files");
     group
         .add_option("--hold-out", hold_out,
@@ -35,11 +31,7 @@ struct DataFlags {
 
   vit::Mnist load() {
     if (download && folder.empty()) folder = "mnist";
-    if constexpr (examples::kCanDownload) {
-      if (download) examples::download_mnist(url, folder);
-    } else {
-      vit::require(!download, kNoDownload);
-    }
+    if (download) examples::download_mnist(url, folder);
     if (!folder.empty()) return vit::load_mnist(folder);
     std::cout << "No --data: training on the bundled sample of 5,000 digits. --download fetches "
                  "all of MNIST.\n";
@@ -78,7 +70,9 @@ int train(CLI::App& app, int argc, char** argv) {
   app.add_flag("--pytorch-init,!--no-pytorch-init", chosen.pytorch_init,
                "Start from PyTorch's default weights, not a truncated normal of 0.02");
   data_flags.add_to(app);
-  examples::add_model_flags(app, chosen.model);
+  examples::add_model_flags(app, chosen.model)
+      .add_option("--image-size", chosen.model.image_size,
+                  "A size above the data's pads the images");
   examples::add_recipe_flags(app, chosen.recipe);
   add_warp_flags(app, chosen.warp);
   run.add_to(app);
@@ -96,6 +90,10 @@ int train(CLI::App& app, int argc, char** argv) {
   vit::manual_seed(chosen.recipe.seed);
   vit::VisionTransformer model(chosen.model);
   if (chosen.pytorch_init) vit::init_like_pytorch(model);
+  const bool digits =
+      data.kind == vit::Mnist::Kind::digits || data.kind == vit::Mnist::Kind::digits_sample;
+  if (digits && chosen.model.in_channels == 1)
+    model.set_preprocessing(vit::Preprocessing::plain(1, vit::ResizeMode::digit));
   run.place(model);
 
   const vit::Index size = data.train.size();

@@ -4,6 +4,7 @@
 #include "kernels/attention.cuh"
 #include "kernels/cross_entropy.cuh"
 #include "kernels/layer_norm.cuh"
+#include "kernels/layer_scale.cuh"
 #include "kernels/linear.cuh"
 #include "kernels/tokens.cuh"
 #include "vit/core/backend.hpp"
@@ -56,13 +57,20 @@ class CudaBackend final : public Backend {
     move_patches(pixels, patches, patch, false);
     return pixels;
   }
-  Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
+  Tensor embed_tokens(const Tensor& patches, const Tensor& prefix,
                       const Tensor& positions) const override {
-    return cuda::embed_tokens(patches, class_token, positions);
+    return cuda::embed_tokens(patches, prefix, positions);
   }
-  Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+  Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens, const Tensor& prefix_gradient,
                                const Tensor& positions_gradient) const override {
-    return cuda::embed_tokens_backward(dy, class_token_gradient, positions_gradient);
+    return cuda::embed_tokens_backward(dy, prefix_tokens, prefix_gradient, positions_gradient);
+  }
+  Tensor mean_tokens(const Tensor& x, const TokenMean& mean) const override {
+    return cuda::mean_tokens(x, mean);
+  }
+  Tensor mean_tokens_backward(const Tensor& dy, const Shape& x,
+                              const TokenMean& mean) const override {
+    return cuda::mean_tokens_backward(dy, x, mean);
   }
   Tensor first_tokens(const Tensor& x, Index count) const override {
     return take_tokens(x, 0, count);
@@ -82,6 +90,13 @@ class CudaBackend final : public Backend {
   }
   Tensor multiply(const Tensor& a, const Tensor& b) const override {
     return combine_into<true>(a.empty_like(), a, b);
+  }
+  Tensor scale_columns(const Tensor& x, const Tensor& gain) const override {
+    return cuda::scale_columns(x, gain);
+  }
+  Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
+                                const Tensor& gain_gradient) const override {
+    return cuda::scale_columns_backward(dy, x, gain, gain_gradient);
   }
   void accumulate(const Tensor& total, const Tensor& x) const override {
     combine_into<false>(total, total, x);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/reduce.cuh"
+#include "vit/core/op_types.hpp"
 
 namespace vit::cuda {
 
@@ -43,30 +44,28 @@ template <class T, int V>
 struct EmbedTokens {
   T* tokens;
   const T* patches;
-  const float* class_token;
+  const float* prefix;
   const float* positions;
-  Index width;
+  Index prefix_size;
   Index sample_size;  // of the tokens
 
   VIT_DEVICE void operator()(Index item) const {
     const Index at = item * V;
     const Index in_sample = at % sample_size;
-    const Floats<V> token = in_sample < width
-                                ? load<V>(class_token + in_sample)
-                                : load<V>(patches + at - (at / sample_size + 1) * width);
+    const Floats<V> token = in_sample < prefix_size
+                                ? load<V>(prefix + in_sample)
+                                : load<V>(patches + at - (at / sample_size + 1) * prefix_size);
     store(tokens + at, token + load<V>(positions + in_sample));
   }
 };
 
-inline Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
-                           const Tensor& positions) {
-  Tensor tokens = patches.empty_like(patches.shape().with(1, patches.dim(1) + 1));
+inline Tensor embed_tokens(const Tensor& patches, const Tensor& prefix, const Tensor& positions) {
+  Tensor tokens = patches.empty_like(patches.shape().with(1, positions.size() / patches.dim(2)));
   with_vectors(
-      patches, is_vectorizable(patches.dim(2), patches, class_token, positions),
-      [&]<class T, int V>() {
+      patches, is_vectorizable(patches.dim(2), patches, prefix, positions), [&]<class T, int V>() {
         for_each(tokens.size() / V,
-                 EmbedTokens<T, V>{elements<T>(tokens), elements<T>(patches), elements(class_token),
-                                   elements(positions), patches.dim(2), positions.size()});
+                 EmbedTokens<T, V>{elements<T>(tokens), elements<T>(patches), elements(prefix),
+                                   elements(positions), prefix.size(), positions.size()});
       });
   return tokens;
 }
@@ -104,12 +103,62 @@ inline Tensor take_tokens(const Tensor& x, Index first, Index count) {
   return part;
 }
 
-inline Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+inline Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens,
+                                    const Tensor& prefix_gradient,
                                     const Tensor& positions_gradient) {
   const Index sample_size = dy.dim(1) * dy.dim(2);
-  add_column_sums(class_token_gradient, dy, dy.dim(0), sample_size);
+  add_column_sums(prefix_gradient, dy, dy.dim(0), sample_size);
   add_column_sums(positions_gradient, dy, dy.dim(0), sample_size);
-  return take_tokens(dy, 1, dy.dim(1) - 1);
+  return take_tokens(dy, prefix_tokens, dy.dim(1) - prefix_tokens);
+}
+
+/// A thread takes one column of one sample, either way.
+template <class T, bool kBackward>
+struct MeanTokens {
+  T* tokens;
+  T* pooled;
+  Index count;  // of a sample's tokens
+  Index width;
+  TokenMean mean;
+
+  VIT_DEVICE void operator()(Index item) const {
+    T* column = tokens + item / width * count * width + item % width;
+    T* first = pooled + item + (mean.after_class_token ? item / width * width : 0);
+    T* average = first + (mean.after_class_token ? width : 0);
+    const Floats<1> share{1 / static_cast<float>(count - mean.first)};
+    if constexpr (kBackward) {
+      for (Index token = 0; token < count; ++token)
+        store(column + token * width, token < mean.first ? Floats<1>{} : load<1>(average) * share);
+      if (mean.after_class_token) *column = *first;
+    } else {
+      Floats<1> sum{};
+      for (Index token = mean.first; token < count; ++token)
+        sum = sum + load<1>(column + token * width);
+      store(average, sum * share);
+      if (mean.after_class_token) *first = *column;
+    }
+  }
+};
+
+template <bool kBackward>
+void run_mean_tokens(const Tensor& tokens, const Tensor& pooled, const TokenMean& mean) {
+  with_type(tokens, [&]<class T>() {
+    for_each(tokens.dim(0) * tokens.dim(2),
+             MeanTokens<T, kBackward>{elements<T>(tokens), elements<T>(pooled), tokens.dim(1),
+                                      tokens.dim(2), mean});
+  });
+}
+
+inline Tensor mean_tokens(const Tensor& x, const TokenMean& mean) {
+  Tensor pooled = x.empty_like(mean.output(x.shape()));
+  run_mean_tokens<false>(x, pooled, mean);
+  return pooled;
+}
+
+inline Tensor mean_tokens_backward(const Tensor& dy, const Shape& x, const TokenMean& mean) {
+  Tensor dx = dy.empty_like(x);
+  run_mean_tokens<true>(dx, dy, mean);
+  return dx;
 }
 
 }  // namespace vit::cuda

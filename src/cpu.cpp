@@ -1,2 +1,2 @@
-// The CPU's ops: the one file of vit::compiled that is built for a particular instruction set.
+// The CPU's ops, built for a particular instruction set.
 #include "vit/cpu/backend.impl.hpp"

@@ -1,9 +1,7 @@
-// vit::compiled: threads, files and models.
+// vit::compiled: threads and files.
 #include "vit/core/os.impl.hpp"
 #include "vit/core/parallel.impl.hpp"
+#include "vit/data/digit.impl.hpp"
 #include "vit/data/idx.impl.hpp"
+#include "vit/data/image_folder.impl.hpp"
 #include "vit/data/mnist.impl.hpp"
-#include "vit/io/png.impl.hpp"
-#include "vit/io/safetensors.impl.hpp"
-#include "vit/models/builder.impl.hpp"
-#include "vit/models/vision_transformer.impl.hpp"

@@ -6,8 +6,9 @@ if(NOT MSVC)
 endif()
 
 add_library(test_cases OBJECT
-  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp layers_test.cpp
-  models_test.cpp ops_test.cpp optimizer_test.cpp trainer_test.cpp)
+  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp image_sets_test.cpp
+  images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp pretrained_test.cpp
+  trainer_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)
@@ -39,7 +40,7 @@ if(NOT VIT_SANITIZED)
 endif()
 
 # Each C++ block in these pages is a program, which must build and succeed.
-foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/training.md)
+foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/pretrained.md docs/training.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
   file(READ "${PROJECT_SOURCE_DIR}/${page}" rest)
   cmake_path(GET page STEM stem)
@@ -60,7 +61,7 @@ endforeach()
 # The programs, as a user runs them.
 if(VIT_BUILD_EXAMPLES)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
-  foreach(module test_download test_mnist_train)
+  foreach(module test_classify test_download test_hub test_image_train test_mnist_train)
     set(file "${CMAKE_CURRENT_SOURCE_DIR}/programs/${module}.py")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
     file(STRINGS "${file}" definitions REGEX "def test_")
@@ -68,7 +69,7 @@ if(VIT_BUILD_EXAMPLES)
     foreach(name IN LISTS names)
       add_test(NAME ${name} COMMAND Python3::Interpreter -B "${file}" -v Tests.test_${name})
       set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped" TIMEOUT 600
-        ENVIRONMENT "VIT_BUILD_DIR=${PROJECT_BINARY_DIR};VIT_SANITIZED=${VIT_SANITIZED}")
+        ENVIRONMENT "VIT_BUILD_DIR=${PROJECT_BINARY_DIR};VIT_SANITIZED=${VIT_SANITIZED};VIT_WITHOUT_HTTP=${VIT_WITHOUT_HTTP}")
     endforeach()
   endforeach()
 endif()

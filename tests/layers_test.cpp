@@ -142,7 +142,11 @@ TEST_CASE("every layer's backward agrees with finite differences, with dropout o
   check_differences(Mlp(6, 17, 0.2), {2, 3, 6});
   check_differences(PatchEmbedding(6, 3, 2, 5), {2, 2, 6, 6});
   check_differences(TokenEmbedding(4, 5), {3, 4, 5});
+  check_differences(TokenEmbedding(4, 8, 3), {3, 4, 8});
   check_differences(ClassTokenPooling(), {2, 3, 4});
+  check_differences(MeanPooling({2}), {2, 5, 19});
+  check_differences(MeanPooling({1, true}), {2, 3, 4});
+  check_differences(LayerScale(19), {2, 3, 19});
   check_differences(MultiHeadAttention(8, 2, 0.3), {2, 17, 8});
   check_differences(TransformerBlock(8, 2, 2, 0.2, {.drop_path = 0.3}), {4, 5, 8});
   check_differences(

@@ -185,7 +185,9 @@ TEST_CASE("a saved model comes back whole, to its type's precision") {
   VisionTransformer model(config);
   randomize(model);
   model.set_labels({"a", "\"quoted\"", "<b>", "数字", ""});
-  model.set_normalization({0.5, 0.25}, {2, 3});
+  const Preprocessing preprocessing{ResizeMode::pad,        Filter::lanczos, 0.9,
+                                    Centring::transformers, {0.5, 0.25},     {2, 3}};
+  model.set_preprocessing(preprocessing);
   const TemporaryFolder folder;
   model.save(folder / "my model", dtype);
 
@@ -193,7 +195,7 @@ TEST_CASE("a saved model comes back whole, to its type's precision") {
   check_close(all_values(loaded), all_values(model), roundings);
   CHECK(loaded.config() == config);
   CHECK(loaded.labels() == model.labels());
-  CHECK(loaded.info().deviation == std::vector<double>{2, 3});
+  CHECK(loaded.preprocessing() == preprocessing);
   CHECK(TransformerBuilder::from_file(folder / "my model" / "config.json").config() == config);
   CHECK(std::filesystem::file_size(folder / "my model" / "model.safetensors") <
         all_values(model).size() * size_of(dtype) + 4096);
@@ -236,7 +238,7 @@ TEST_CASE("a damaged or mismatched model is refused by its cause") {
   CHECK_FAILS(load(config, replaced(weights, "F32", "I32")),
               "must be F32, F16 or BF16, not \"I32\"");
   CHECK_FAILS(load(config, replaced(weights, "head.bias", "head.beta")),
-              "it has no tensor head.bias");
+              "it has no tensor for head.bias");
   CHECK_FAILS(load(config, replaced(weights, "[5,12]", "[12,5]")),
               "head.weight has the shape [12, 5], not [5, 12]");
   CHECK_FAILS(load(replaced(config, "\"depth\": 2", "\"depth\": 1000"), weights),

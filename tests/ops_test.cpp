@@ -298,7 +298,7 @@ TEST_CASE("the token ops match the reference", "[device]") {
   const auto columns = [&](Index from, Index count) {
     return Matrix::from(shape[0], count, [&](Index i, Index j) { return dy(i, from + j); });
   };
-  check_close(c.ops().embed_tokens_backward(tokens, class_token, positions),
+  check_close(c.ops().embed_tokens_backward(tokens, 1, class_token, positions),
               columns(width, size - width).values, 0);
   check_close(class_token, (first + columns(0, width).column_sums()).values,
               roundings_of_sum(shape[0]), 1);
@@ -311,6 +311,47 @@ TEST_CASE("the token ops match the reference", "[device]") {
   check_close(
       tokens,
       dy.like([&](Index i, Index j) { return dy(i, j) * (j < count * width ? 2 : 1); }).values, 0);
+}
+
+TEST_CASE("scaling columns and averaging tokens match the reference", "[device]") {
+  Case c(GENERATE(range(0, 12)));
+  const Shape shape{c.size(9), 1 + c.size(40), c.size(70)};
+  const Index width = shape[2];
+  const Tensor x = c.randn(shape);
+  const Tensor dy = c.randn(shape);
+  const Tensor gain = c.parameter({width});
+  const Tensor gain_gradient = c.parameter({width});
+  const Matrix tokens = Matrix::of(x);
+  const Matrix d = Matrix::of(dy);
+  const Matrix gains = Matrix::of(gain);
+  const Matrix before = Matrix::of(gain_gradient);
+  check_op(c.ops().scale_columns(x, gain),
+           tokens.like([&](Index i, Index j) { return tokens(i, j) * gains(0, j); }).values, 1);
+  check_op(c.ops().scale_columns_backward(dy, x, gain, gain_gradient),
+           d.like([&](Index i, Index j) { return d(i, j) * gains(0, j); }).values, 1);
+  check_op(gain_gradient,
+           (before + d.like([&](Index i, Index j) { return d(i, j) * tokens(i, j); }).column_sums())
+               .values,
+           roundings_of_sum(shape[0] * shape[1]), 1);
+
+  const TokenMean mean{c.size(shape[1] - 1), c.flip()};
+  const auto count = static_cast<double>(shape[1] - mean.first);
+  const Index start = mean.after_class_token ? width : 0;
+  const Tensor pooled = c.ops().mean_tokens(x, mean);
+  const Matrix expected = Matrix::from(shape[0], start + width, [&](Index sample, Index j) {
+    if (j < start) return tokens(sample * shape[1], j);
+    double total = 0;
+    for (Index token = mean.first; token < shape[1]; ++token)
+      total += tokens(sample * shape[1] + token, j - start);
+    return total / count;
+  });
+  check_op(pooled, expected.values, roundings_of_sum(shape[1]), 1);
+  const Matrix given = Matrix::of(pooled);
+  const Matrix spread = tokens.like([&](Index row, Index j) {
+    if (row % shape[1] >= mean.first) return given(row / shape[1], start + j) / count;
+    return row % shape[1] == 0 && mean.after_class_token ? given(row / shape[1], j) : 0;
+  });
+  check_op(c.ops().mean_tokens_backward(pooled, shape, mean), spread.values, 2);
 }
 
 }  // namespace vit::test

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "vit/cpu/driver.hpp"
+#include "vit/data/augmentation.hpp"
+#include "vit/data/image_folder.hpp"
 #include "vit/data/loader.hpp"
 #include "vit/data/mnist.hpp"
+#include "vit/io/image_file.hpp"
+#include "vit/io/json_text.hpp"
+#include "vit/models/attention_maps.hpp"
 #include "vit/models/builder.hpp"
+#include "vit/models/model_folder.hpp"
 #include "vit/models/vision_transformer.hpp"
 #include "vit/models/weights.hpp"
 #include "vit/nn/gelu.hpp"
@@ -14,6 +20,7 @@
 #include "vit/train/evaluate.hpp"
 #include "vit/train/optimizer.hpp"
 #include "vit/train/run_folder.hpp"
+#include "vit/train/scores.hpp"
 #include "vit/train/trainer.hpp"
 
 namespace vit::detail {

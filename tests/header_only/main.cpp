@@ -3,9 +3,15 @@
 
 #include <iostream>
 
+// A user's own stb, with settings of its own: here before vit's, and in the other file after it.
+#define STB_IMAGE_IMPLEMENTATION
+#define STBI_ONLY_PNM
+#include <stb_image.h>
+
 #include <vit/vit.hpp>
 
 vit::Tensor draw_in_other_file();
+bool users_stb_reads(const std::string& bytes);
 vit::Tensor train_save_load_and_run(vit::VisionTransformer& model, const vit::Tensor& images,
                                     const vit::Path& folder);
 
@@ -16,6 +22,11 @@ int main(int /*argc*/, char** argv) try {
   const vit::Tensor there = draw_in_other_file();
   vit::require(here.device() == there.device(), "the files have a CPU each");
   vit::require(here.to_vector() == there.to_vector(), "the files have a random stream each");
+
+  const std::string png = vit::encode_png(vit::Image({2, 3}));
+  vit::require(vit::decode_image(png).width() == 3, "the user's settings changed vit's stb");
+  vit::require(users_stb_reads("P5 1 1 255 x") && !users_stb_reads(png),
+               "vit's settings changed the user's stb");
 
   vit::VisionTransformer model({.image_size = 8,
                                 .patch_size = 4,

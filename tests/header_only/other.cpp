@@ -1,5 +1,13 @@
 #include <vit/vit.hpp>
 
+// After vit, on purpose.
+#include <stb_image.h>
+
+bool users_stb_reads(const std::string& bytes) {
+  return stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()),
+                               static_cast<int>(bytes.size()), nullptr, nullptr, nullptr) != 0;
+}
+
 vit::Tensor draw_in_other_file() { return vit::Tensor::randn({4}); }
 
 vit::Tensor train_save_load_and_run(vit::VisionTransformer& model, const vit::Tensor& images,

@@ -1,9 +1,7 @@
 """mnist_train --download, against a server on the loopback address."""
 
-import os
-import threading
 import unittest
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from support import SAMPLE, TUTORIAL, ProgramTest
 
@@ -11,9 +9,6 @@ from support import SAMPLE, TUTORIAL, ProgramTest
 class Tests(ProgramTest):
     def serve(self, folder, share=1.0):
         """Serves `share` of each file's bytes, and returns the flags that download from there."""
-        if "needs a build with libcurl" in self.train("--help"):
-            self.skipTest("this build has no libcurl")
-        os.environ["no_proxy"] = "127.0.0.1"
         requests = self.requests = []
 
         class Handler(BaseHTTPRequestHandler):
@@ -28,31 +23,18 @@ class Tests(ProgramTest):
                 self.end_headers()
                 self.wfile.write(body[: int(share * len(body))])
 
-            def log_message(self, *_):
-                pass
-
-        server = HTTPServer(("127.0.0.1", 0), Handler)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.server_close)
-        self.addCleanup(server.shutdown)
-        return [
-            *TUTORIAL,
-            "--epochs",
-            1,
-            "--download-url",
-            f"http://127.0.0.1:{server.server_port}",
-        ]
+        return [*TUTORIAL, "--epochs", 1, "--download-url", self.serve_with(Handler)]
 
     def test_download_fetches_each_file_once(self):
-        flags = [*self.serve(self.full_mnist()), "--download", "--hold-out", 59_000]
-        self.assertIn("1,000 for training", self.train(*flags))
+        flags = [*self.serve(self.public_data("mnist")), "--download", "--hold-out", 59_000]
+        self.assertIn("1,000 for training", self.succeed(*flags))
         self.assertEqual(len(self.files_in("mnist")), 4)
-        self.train(*flags)
+        self.succeed(*flags)
         self.assertEqual(len(self.requests), 4)
 
     def test_nothing_is_fetched_unasked(self):
         flags = self.serve(SAMPLE)
-        self.train(*flags)
+        self.succeed(*flags)
         self.check_refused("there is no folder", *flags, "--data", "mnist")
         self.assertEqual(self.requests, [])
 

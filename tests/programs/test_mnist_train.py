@@ -26,13 +26,13 @@ def wait_for_an_epoch(process):
 
 class Tests(ProgramTest):
     def test_a_run_introduces_itself_and_writes_a_new_folder(self):
-        output = self.train(*TUTORIAL, "--threads", 2)
+        output = self.succeed(*TUTORIAL, "--threads", 2)
         for part in ("bundled sample", "cpu (", "2 threads", "2,986 parameters", "Adam 0.01"):
             self.assertIn(part, output)
         self.assertRegex(output, r"expect .*\d%")
         self.assertNotRegex(output, "[\r\x1b]")
-        self.train(*TUTORIAL, "--threads", 2)
-        self.train(*TUTORIAL, "--threads", 2, "--seed", 1)
+        self.succeed(*TUTORIAL, "--threads", 2)
+        self.succeed(*TUTORIAL, "--threads", 2, "--seed", 1)
         self.assertEqual(self.files_in("runs/1"), OUTPUTS)
         first, again, other = (self.content(f"runs/{run}/model.safetensors") for run in (1, 2, 3))
         self.assertEqual(first, again)
@@ -52,9 +52,9 @@ class Tests(ProgramTest):
         (self.folder / "model.json").write_text(json.dumps(config))
         flags = [*TUTORIAL, "--config", "model.json", "--epochs", 1]
         self.check_refused("image_size 28 is not divisible by patch_size 16", *flags)
-        output = self.train(*flags, "--image-size", 32, "--depth", 1)
+        output = self.succeed(*flags, "--image-size", 32, "--depth", 1)
         self.assertIn("32 px, patch 16, width 8, depth 1, heads 2, MLP 8", output)
-        again = self.train(*TUTORIAL, "--config", "runs/1/config.json", "--epochs", 1)
+        again = self.succeed(*TUTORIAL, "--config", "runs/1/config.json", "--epochs", 1)
         self.assertIn("32 px, patch 16, width 8, depth 1, heads 2, MLP 8", again)
 
     def test_a_terminal_gets_a_progress_bar(self):
@@ -70,7 +70,7 @@ class Tests(ProgramTest):
         self.assertRegex(shown.decode(), r"\[[#.]+\] loss [\d.]+  acc [\d.]+%  [\d,]+ images/s")
 
     def test_killed_at_any_moment_and_resumed_gives_the_same_bytes(self):
-        self.train(*RANDOM_RUN, "--out", "whole")
+        self.succeed(*RANDOM_RUN, "--out", "whole")
         flags = [*RANDOM_RUN, "--out", "killed", "--resume"]
         moments = random.Random(0)
         kills = 0
@@ -83,7 +83,7 @@ class Tests(ProgramTest):
             process.communicate()
             kills += process.returncode == -signal.SIGKILL
         self.assertGreater(kills, 0)
-        self.train(*flags)
+        self.succeed(*flags)
         self.assertEqual(self.files_in("killed"), OUTPUTS)
         whole, killed = (self.content(f"{run}/model.safetensors") for run in ("whole", "killed"))
         self.assertEqual(whole, killed)
@@ -122,7 +122,7 @@ class Tests(ProgramTest):
         self.check_refused("No space left on device", *TUTORIAL, "--metrics", "/dev/full")
 
     def test_bad_input_is_one_line_with_its_cause(self):
-        self.train(*TUTORIAL, "--epochs", 1, "--out", "run")
+        self.succeed(*TUTORIAL, "--epochs", 1, "--out", "run")
         (self.folder / "five.json").write_text('{"num_classes": 5, "architecture": "ViT-Tiny"}')
         for cause, flags in {
             "--resume requires --out": ["--resume"],
@@ -148,7 +148,7 @@ class Tests(ProgramTest):
 
     def test_the_tutorial_learns_all_of_mnist_in_little_memory(self):
         self.needs_full_speed()
-        flags = [*TUTORIAL, "--data", self.full_mnist()]
+        flags = [*TUTORIAL, "--data", self.public_data("mnist")]
         runs = [self.metrics(*flags, "--seed", seed) for seed in range(10)]
         self.assertGreater(statistics.median(run[-1]["test_accuracy"] for run in runs), 0.8)
         self.assertLess(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, 150_000)  # kB

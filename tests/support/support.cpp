@@ -89,9 +89,26 @@ void check_close(const Tensor& actual, const Tensor& expected, double roundings,
 
 double roundings_of_sum(Index terms) { return 8 + 2 * std::sqrt(static_cast<double>(terms)); }
 
+Path fixture_path(const std::string& name) {
+  return Path(VIT_SOURCE_DIR) / "tests/fixtures" / name;
+}
+
+Path public_data(const std::string& name) {
+  const char* root = std::getenv("VIT_TEST_DATA");
+  if (root == nullptr || !std::filesystem::exists(Path(root) / name))
+    SKIP("needs $VIT_TEST_DATA/" << name);
+  return Path(root) / name;
+}
+
+Image noise(ImageSize size, PixelFormat format) {
+  Image image(size, format);
+  for (std::uint64_t i = 0; i < image.bytes().size(); ++i)
+    image.bytes()[i] = static_cast<std::uint8_t>((i * i * 2654435761 + i * 40503) >> 13);
+  return image;
+}
+
 NamedTensors fixture(const std::string& name) {
-  return SafetensorsFile(Path(VIT_SOURCE_DIR) / "tests" / "fixtures" / (name + ".safetensors"))
-      .read_all();
+  return SafetensorsFile(fixture_path(name + ".safetensors")).read_all();
 }
 
 std::vector<std::int32_t> as_labels(const Tensor& floats) {

@@ -46,6 +46,14 @@ void place(Layer& layer);
 double narrow_roundings(double count);
 double through_layers_on_device();
 
+Path fixture_path(const std::string& name);
+
+/// The folder `name` in $VIT_TEST_DATA. The test is skipped without it.
+Path public_data(const std::string& name);
+
+/// A picture that make_picture_fixtures.py can make too.
+Image noise(ImageSize size, PixelFormat format = PixelFormat::rgb);
+
 /// The tensors of tests/fixtures/<name>.safetensors.
 NamedTensors fixture(const std::string& name);
 std::vector<std::int32_t> as_labels(const Tensor& floats);

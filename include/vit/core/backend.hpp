@@ -46,12 +46,18 @@ class Backend {
   virtual Tensor patchify(const Tensor& images, Index patch) const = 0;
   virtual Tensor unpatchify(const Tensor& patches, const Shape& images, Index patch) const = 0;
 
-  /// [B, N - 1, D] to [B, N, D]: puts the class token first and adds the positions.
-  virtual Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
+  /// [B, N - K, D] to [B, N, D]: puts the tokens `prefix` [1, K, D] first and adds the positions.
+  virtual Tensor embed_tokens(const Tensor& patches, const Tensor& prefix,
                               const Tensor& positions) const = 0;
   /// Returns the gradient of the patches.
-  virtual Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+  virtual Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens,
+                                       const Tensor& prefix_gradient,
                                        const Tensor& positions_gradient) const = 0;
+
+  /// [B, N, D] to [B, D] or [B, 2D].
+  virtual Tensor mean_tokens(const Tensor& x, const TokenMean& mean) const = 0;
+  virtual Tensor mean_tokens_backward(const Tensor& dy, const Shape& x,
+                                      const TokenMean& mean) const = 0;
 
   /// [B, N, D] to [B, count, D].
   virtual Tensor first_tokens(const Tensor& x, Index count) const = 0;
@@ -64,6 +70,11 @@ class Backend {
   virtual Tensor dropout(const Tensor& x, const DropoutMask& mask) const = 0;
   virtual Tensor add(const Tensor& a, const Tensor& b) const = 0;
   virtual Tensor multiply(const Tensor& a, const Tensor& b) const = 0;
+  /// Each row of x [..., D] times `gain` [D].
+  virtual Tensor scale_columns(const Tensor& x, const Tensor& gain) const = 0;
+  /// Returns dx.
+  virtual Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
+                                        const Tensor& gain_gradient) const = 0;
   /// total += x.
   virtual void accumulate(const Tensor& total, const Tensor& x) const = 0;
   /// total (one element) += scale · the sum of x.

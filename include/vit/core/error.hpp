@@ -35,6 +35,11 @@ VIT_ALWAYS_INLINE void require(bool holds, const Parts&... parts) {
     fail(parts...);
 }
 
+inline void require_between(const char* what, double value, double least, double most) {
+  require(value >= least && value <= most, what, " must be between ", least, " and ", most,
+          ", not ", value);
+}
+
 /// The items, streamed with `separator` between them.
 template <class Items>
 std::string join(const Items& items, const char* separator = ", ") {

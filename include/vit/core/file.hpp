@@ -4,7 +4,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -15,6 +14,11 @@
 namespace vit {
 
 using Path = std::filesystem::path;
+
+inline std::string utf8(const Path& path) {
+  const std::u8string letters = path.generic_u8string();
+  return {letters.begin(), letters.end()};
+}
 
 /// Throws "cannot <action> <path>: <the system's reason>" unless `ok`.
 inline void require_io(bool ok, const char* action, const Path& path) {
@@ -34,27 +38,32 @@ class InputFile {
     std::error_code error;
     size_ = std::filesystem::file_size(path_, error);
     if (error) fail("cannot read ", path_, ": ", error.message());
-    stream_.open(path_, std::ios::binary);
-    require_io(stream_.is_open(), "read", path_);
+    file_ = os::open(path_, "rb");
+    require_io(file_ != nullptr, "read", path_);
   }
 
   const Path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
 
-  void read(void* to, std::uint64_t offset, std::uint64_t bytes) {
-    stream_.seekg(static_cast<std::streamoff>(offset));
-    stream_.read(static_cast<char*>(to), static_cast<std::streamsize>(bytes));
-    require(stream_.good(), path_, " is cut short: it ends before byte ", offset + bytes);
+  /// Many threads may read at once.
+  void read(void* to, std::uint64_t offset, std::uint64_t bytes) const {
+    for (std::uint64_t done = 0; done < bytes;) {
+      const std::int64_t count =
+          os::read_at(file_.get(), static_cast<char*>(to) + done, offset + done, bytes - done);
+      require_io(count >= 0, "read", path_);
+      require(count > 0, path_, " is cut short: it ends before byte ", offset + bytes);
+      done += count;
+    }
   }
 
  private:
   Path path_;
   std::uint64_t size_ = 0;
-  std::ifstream stream_;
+  os::File file_;
 };
 
 inline std::string read_file(const Path& path, std::uint64_t most_bytes) {
-  InputFile file(path);
+  const InputFile file(path);
   require(file.size() <= most_bytes, path, " has ", file.size(), " bytes; the limit is ",
           most_bytes);
   std::string content(file.size(), '\0');
@@ -93,6 +102,9 @@ class AtomicFile {
   }
 
   void write(std::string_view bytes) { write(bytes.data(), bytes.size()); }
+
+  /// Makes the next write start at the first byte again, to fill in a header.
+  void rewind() { require_io(std::fseek(file_.get(), 0, SEEK_SET) == 0, "write", target_); }
 
   /// Ends the writing, and is the last step that a full disk can fail. `commit` implies it.
   void finish() {

@@ -30,6 +30,14 @@ inline Shape patches_shape(const Shape& images, Index patch) {
   return {images[0], images[2] / patch * (images[3] / patch), images[1] * patch * patch};
 }
 
+/// The mean of a sample's tokens from `first` on. The class token may be kept, in front of it.
+struct TokenMean {
+  Index first = 1;
+  bool after_class_token = false;
+
+  Shape output(const Shape& x) const { return {x[0], (after_class_token ? 2 : 1) * x[2]}; }
+};
+
 /// x + dropout(branch), not yet added, so that the next LayerNorm can add it in the same pass.
 struct PendingSum {
   Tensor x{};

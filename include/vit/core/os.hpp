@@ -1,6 +1,7 @@
 /// Every call to the operating system that the standard library does not cover.
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -18,10 +19,18 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 VIT_API int available_cores();
 
 VIT_API int process_id();
-VIT_API bool stdout_is_terminal();
+VIT_API bool is_terminal(std::FILE* stream);
+
+/// Memory that starts on a cache line, or null. Large blocks ask for huge pages, which fill several
+/// times as fast as small ones.
+VIT_API void* allocate(std::size_t bytes);
+VIT_API void release(void* block);
 
 /// `fopen` for a path in any script. On failure the file is null and `errno` says why.
 VIT_API File open(const std::filesystem::path& path, const char* mode);
+
+/// Reads up to `bytes` bytes, and returns their number, or -1. Many threads may read one file.
+VIT_API std::int64_t read_at(std::FILE* file, void* to, std::uint64_t offset, std::uint64_t bytes);
 
 /// Waits until the file's bytes are on the disk. On failure `errno` says why.
 VIT_API bool sync(std::FILE* file);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <fstream>
 #include <thread>
 
@@ -9,15 +10,19 @@
 
 #ifdef _WIN32
 #include <io.h>
+#include <malloc.h>
 #include <process.h>
 #include <sys/locking.h>
 #else
 #include <sched.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #endif
 
 namespace vit::os {
+
+inline constexpr std::size_t kCacheLine = 64;
 
 VIT_API int available_cores() {
   int cores = static_cast<int>(std::thread::hardware_concurrency());
@@ -36,7 +41,16 @@ VIT_API int available_cores() {
 #ifdef _WIN32
 
 VIT_API int process_id() { return _getpid(); }
-VIT_API bool stdout_is_terminal() { return _isatty(_fileno(stdout)) != 0; }
+VIT_API bool is_terminal(std::FILE* stream) { return _isatty(_fileno(stream)) != 0; }
+VIT_API void* allocate(std::size_t bytes) { return _aligned_malloc(bytes, kCacheLine); }
+VIT_API void release(void* block) { _aligned_free(block); }
+VIT_API std::int64_t read_at(std::FILE* file, void* to, std::uint64_t offset, std::uint64_t bytes) {
+  _lock_file(file);
+  const bool found = _fseeki64(file, static_cast<std::int64_t>(offset), SEEK_SET) == 0;
+  const std::size_t count = found ? std::fread(to, 1, bytes, file) : 0;
+  _unlock_file(file);
+  return found && std::ferror(file) == 0 ? static_cast<std::int64_t>(count) : -1;
+}
 VIT_API File open(const std::filesystem::path& path, const char* mode) {
   return File(_wfopen(path.c_str(), std::filesystem::path(mode).c_str()));
 }
@@ -46,7 +60,23 @@ VIT_API bool try_lock(std::FILE* file) { return _locking(_fileno(file), _LK_NBLC
 #else
 
 VIT_API int process_id() { return getpid(); }
-VIT_API bool stdout_is_terminal() { return isatty(STDOUT_FILENO) != 0; }
+VIT_API bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
+VIT_API void* allocate(std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  const bool large = bytes >= kHugePage;
+  void* block = nullptr;
+  if (posix_memalign(&block, large ? kHugePage : kCacheLine, std::max<std::size_t>(bytes, 1)) != 0)
+    return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+VIT_API void release(void* block) { std::free(block); }
+VIT_API std::int64_t read_at(std::FILE* file, void* to, std::uint64_t offset, std::uint64_t bytes) {
+  return pread(fileno(file), to, std::min<std::uint64_t>(bytes, 1U << 30),
+               static_cast<off_t>(offset));
+}
 VIT_API File open(const std::filesystem::path& path, const char* mode) {
   return File(std::fopen(path.c_str(), mode));
 }

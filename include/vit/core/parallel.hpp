@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "vit/core/api.hpp"
 #include "vit/core/function_ref.hpp"
@@ -43,6 +44,16 @@ void parallel_for(Index items, Index cost_each, const Body& body) {
   const int parts = parallel_parts(items, cost_each);
   if (parts == 1) return body(Range{0, items});
   run_parts(parts, [&](int part) { body(Range{0, items}.piece(part, parts)); });
+}
+
+/// Calls `body(item)` for slow items of uneven cost, such as files. A thread takes the next item as
+/// it ends one, so the result must not depend on which thread has which.
+template <class Body>
+void parallel_each(Index items, const Body& body) {
+  std::atomic<Index> next = 0;
+  run_parts(parallel_parts(items, Index{1} << 32), [&](int /*part*/) {
+    for (Index item = next++; item < items; item = next++) body(item);
+  });
 }
 
 }  // namespace vit

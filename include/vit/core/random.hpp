@@ -33,7 +33,7 @@ struct RandomKey {
 };
 
 /// What a seed's streams are for. Each use has its own, so that none disturbs another.
-enum class RandomUse : std::uint8_t { global, shuffle, augmentation, dropout };
+enum class RandomUse : std::uint8_t { global, shuffle, augmentation, dropout, mix };
 
 constexpr RandomKey key_for(RandomUse use, std::uint64_t seed) {
   return RandomKey{static_cast<std::uint64_t>(use)}[0][seed];

@@ -6,6 +6,7 @@
 #include "vit/cpu/cross_entropy.hpp"
 #include "vit/cpu/elementwise.hpp"
 #include "vit/cpu/layer_norm.hpp"
+#include "vit/cpu/layer_scale.hpp"
 #include "vit/cpu/linear.hpp"
 #include "vit/cpu/tokens.hpp"
 
@@ -53,13 +54,20 @@ class CpuBackend final : public Backend {
   Tensor unpatchify(const Tensor& patches, const Shape& images, Index patch) const override {
     return cpu::unpatchify(patches, images, patch);
   }
-  Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
+  Tensor embed_tokens(const Tensor& patches, const Tensor& prefix,
                       const Tensor& positions) const override {
-    return cpu::embed_tokens(patches, class_token, positions);
+    return cpu::embed_tokens(patches, prefix, positions);
   }
-  Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+  Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens, const Tensor& prefix_gradient,
                                const Tensor& positions_gradient) const override {
-    return cpu::embed_tokens_backward(dy, class_token_gradient, positions_gradient);
+    return cpu::embed_tokens_backward(dy, prefix_tokens, prefix_gradient, positions_gradient);
+  }
+  Tensor mean_tokens(const Tensor& x, const TokenMean& mean) const override {
+    return cpu::mean_tokens(x, mean);
+  }
+  Tensor mean_tokens_backward(const Tensor& dy, const Shape& x,
+                              const TokenMean& mean) const override {
+    return cpu::mean_tokens_backward(dy, x, mean);
   }
   Tensor first_tokens(const Tensor& x, Index count) const override {
     return cpu::first_tokens(x, count);
@@ -79,6 +87,13 @@ class CpuBackend final : public Backend {
   }
   Tensor multiply(const Tensor& a, const Tensor& b) const override {
     return map_into(a.empty_like(), std::multiplies{}, a, b);
+  }
+  Tensor scale_columns(const Tensor& x, const Tensor& gain) const override {
+    return cpu::scale_columns(x, gain);
+  }
+  Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
+                                const Tensor& gain_gradient) const override {
+    return cpu::scale_columns_backward(dy, x, gain, gain_gradient);
   }
   void accumulate(const Tensor& total, const Tensor& x) const override {
     map_into(total, std::plus{}, total, x);

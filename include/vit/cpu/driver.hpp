@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstring>
-#include <new>
 #include <string>
 
 #include "vit/core/device.hpp"
+#include "vit/core/os.hpp"
 #include "vit/cpu/backend.hpp"
 
 namespace vit::cpu {
@@ -27,8 +27,6 @@ class CpuDriver final : public Driver {
   void zero(void* data, std::size_t bytes) override { std::memset(data, 0, bytes); }
 
  private:
-  static constexpr std::align_val_t kCacheLine{64};
-
   CpuDriver() : Driver("cpu", true) {}
 
   static const Backend& runnable_backend() {
@@ -43,15 +41,13 @@ class CpuDriver final : public Driver {
   }
 
   static void* allocate(std::size_t bytes) {
-    void* block = operator new(bytes, kCacheLine, std::nothrow);
+    void* block = os::allocate(bytes);
     require(block != nullptr, "cpu: out of memory for a tensor of ", bytes, " bytes");
     return block;
   }
 
-  static void release(void* block) { operator delete(block, kCacheLine); }
-
   const Backend& backend_ = runnable_backend();
-  MemoryPool pool_{allocate, release};
+  MemoryPool pool_{allocate, os::release};
 };
 
 }  // namespace vit::cpu

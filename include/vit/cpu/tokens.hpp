@@ -61,35 +61,67 @@ inline Tensor unpatchify(const Tensor& patches, const Shape& shape, Index patch)
   return images;
 }
 
-inline Tensor embed_tokens(const Tensor& patches, const Tensor& class_token,
-                           const Tensor& positions) {
-  const Index width = patches.dim(2);
-  Tensor tokens = patches.empty_like(patches.shape().with(1, patches.dim(1) + 1));
+inline Tensor embed_tokens(const Tensor& patches, const Tensor& prefix, const Tensor& positions) {
+  const Index start = prefix.size();
+  Tensor tokens = patches.empty_like(patches.shape().with(1, positions.size() / patches.dim(2)));
   const Matrix x = detail::by_sample(patches);
   const Matrix y = detail::by_sample(tokens);
-  const float* first = class_token.data();
+  const float* first = prefix.data();
   const float* table = positions.data();
   detail::for_each_sample(tokens.dim(0), y.row_stride, [&](Index sample) {
-    transform(y.row(sample), width, std::plus{}, first, table);
-    transform(y.row(sample) + width, x.row_stride, std::plus{}, x.row(sample), table + width);
+    transform(y.row(sample), start, std::plus{}, first, table);
+    transform(y.row(sample) + start, x.row_stride, std::plus{}, x.row(sample), table + start);
   });
   return tokens;
 }
 
-inline Tensor embed_tokens_backward(const Tensor& dy, const Tensor& class_token_gradient,
+inline Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens,
+                                    const Tensor& prefix_gradient,
                                     const Tensor& positions_gradient) {
   const Index batch = dy.dim(0);
-  const Index width = dy.dim(2);
+  const Index start = prefix_tokens * dy.dim(2);
   const Matrix from = detail::by_sample(dy);
-  if (class_token_gradient.defined())
-    add_column_sums(class_token_gradient.data(), from, batch, width);
+  if (prefix_gradient.defined()) add_column_sums(prefix_gradient.data(), from, batch, start);
   if (positions_gradient.defined()) {
     parallel_add_column_sums(positions_gradient.data(), from, batch, from.row_stride);
   }
-  Tensor dx = dy.empty_like(dy.shape().with(1, dy.dim(1) - 1));
+  Tensor dx = dy.empty_like(dy.shape().with(1, dy.dim(1) - prefix_tokens));
   const Matrix to = detail::by_sample(dx);
   detail::for_each_sample(batch, to.row_stride, [&](Index sample) {
-    copy(to.row(sample), from.row(sample) + width, to.row_stride);
+    copy(to.row(sample), from.row(sample) + start, to.row_stride);
+  });
+  return dx;
+}
+
+inline Tensor mean_tokens(const Tensor& x, const TokenMean& mean) {
+  const Index width = x.dim(2);
+  const Index count = x.dim(1) - mean.first;
+  Tensor pooled = Tensor::zeros(mean.output(x.shape()));
+  const Matrix y = as_matrix(pooled);
+  detail::for_each_sample(x.dim(0), count * width, [&](Index sample) {
+    const Matrix tokens = as_matrix(x).from(sample * x.dim(1), 0);
+    if (mean.after_class_token) copy(y.row(sample), tokens.row(0), width);
+    float* sum = y.row(sample + 1) - width;
+    add_column_sums(sum, tokens.from(mean.first, 0), count, width);
+    transform(
+        sum, width, [&](Vec total) { return total / static_cast<float>(count); }, sum);
+  });
+  return pooled;
+}
+
+inline Tensor mean_tokens_backward(const Tensor& dy, const Shape& x, const TokenMean& mean) {
+  const Index width = x[2];
+  const float share = 1 / static_cast<float>(x[1] - mean.first);
+  Tensor dx = dy.empty_like(x);
+  const Matrix from = as_matrix(dy);
+  detail::for_each_sample(x[0], x[1] * width, [&](Index sample) {
+    const Matrix tokens = as_matrix(dx).from(sample * x[1], 0);
+    std::fill_n(tokens.data, mean.first * width, 0.0F);
+    if (mean.after_class_token) copy(tokens.row(0), from.row(sample), width);
+    for (Index token = mean.first; token < x[1]; ++token)
+      transform(
+          tokens.row(token), width, [share](Vec d) { return d * share; },
+          from.row(sample + 1) - width);
   });
   return dx;
 }

@@ -24,6 +24,12 @@ class Dataset {
   /// A hint that `read(index)` comes soon.
   virtual void prefetch(Index /*index*/) const {}
 
+  /// True if reading is slow, as from a disk. Batches are then read ahead, on other threads.
+  virtual bool streams() const { return false; }
+
+  /// What a report calls a sample.
+  virtual std::string name(Index index) const { return text("sample ", index); }
+
   /// By label. If there are none, classes go by their numbers.
   virtual std::vector<std::string> class_names() const { return {}; }
 
@@ -72,6 +78,10 @@ class Subset : public Dataset {
     return whole_.label(range_.begin + checked(index));
   }
   void prefetch(Index index) const override { whole_.prefetch(range_.begin + index); }
+  bool streams() const override { return whole_.streams(); }
+  std::string name(Index index) const override {
+    return whole_.name(range_.begin + checked(index));
+  }
   std::vector<std::string> class_names() const override { return whole_.class_names(); }
 
   void read(Index index, Random& random, std::span<float> sample) const override {

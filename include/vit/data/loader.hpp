@@ -2,41 +2,14 @@
 
 #include <cstdint>
 #include <iterator>
+#include <memory>
 #include <numeric>
 #include <span>
 #include <vector>
 
-#include "vit/data/dataset.hpp"
+#include "vit/data/batch.hpp"
 
 namespace vit {
-
-struct Batch {
-  Tensor images;  ///< [B, ...]
-  Tensor labels;  ///< [B], int32
-};
-
-/// The samples at these indices. Augmentation depends on the key and each sample's index alone.
-inline Batch load_batch(const Dataset& data, std::span<const Index> indices, RandomKey key = {}) {
-  const Index count = std::ssize(indices);
-  const Shape shape = data.sample_shape();
-  Batch batch{Tensor::empty(shape.stacked(count)), Tensor::empty({count}, DType::i32)};
-  const std::span<float> images = batch.images.values();
-  const std::span<std::int32_t> labels = batch.labels.values<std::int32_t>();
-  const Index elements = shape.elements();
-
-  parallel_for(count, 20 * elements, [&](Range range) {
-    constexpr Index kAhead = 4;
-    for (Index i = range.begin; i < std::min(range.begin + kAhead, range.end); ++i)
-      data.prefetch(indices[i]);
-    for (Index i = range.begin; i < range.end; ++i) {
-      if (i + kAhead < range.end) data.prefetch(indices[i + kAhead]);
-      Random random(key[indices[i]]);
-      data.read(indices[i], random, images.subspan(i * elements, elements));
-      labels[i] = data.label(indices[i]);
-    }
-  });
-  return batch;
-}
 
 /// One pass over a data set: its order, and the key of its augmentation.
 struct Epoch {
@@ -78,11 +51,12 @@ class DataLoader {
   class Iterator {
    public:
     Batch operator*() const {
-      return load_batch(loader_->data_, epoch_.batch(index_, loader_->options_.batch_size),
-                        epoch_.augmentation);
+      return present_ != nullptr ? present_->get()
+                                 : load_batch(loader_->data_, indices(index_), epoch_.augmentation);
     }
     Iterator& operator++() {
       ++index_;
+      present_ = std::exchange(next_, prefetch(index_ + 1));
       return *this;
     }
     bool operator==(std::default_sentinel_t /*end*/) const { return index_ == loader_->size(); }
@@ -91,9 +65,20 @@ class DataLoader {
     friend DataLoader;
     Iterator(const DataLoader& loader, Epoch epoch) : loader_(&loader), epoch_(std::move(epoch)) {}
 
+    std::span<const Index> indices(Index batch) const {
+      return epoch_.batch(batch, loader_->options_.batch_size);
+    }
+
+    std::shared_ptr<PendingBatch> prefetch(Index batch) const {
+      if (!loader_->data_.streams() || batch >= loader_->size()) return nullptr;
+      return std::make_shared<PendingBatch>(loader_->data_, indices(batch), epoch_.augmentation);
+    }
+
     const DataLoader* loader_;
     Epoch epoch_;
     Index index_ = 0;
+    std::shared_ptr<PendingBatch> present_ = prefetch(0);
+    std::shared_ptr<PendingBatch> next_ = prefetch(1);
   };
 
   /// The batches in an epoch.

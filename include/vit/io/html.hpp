@@ -1,13 +1,11 @@
 /// Pieces of a page that needs no other file.
 #pragma once
 
-#include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "vit/core/error.hpp"
-#include "vit/io/png.hpp"
+#include "vit/io/image_file.hpp"
 
 namespace vit::html {
 
@@ -21,12 +19,13 @@ inline std::string escape(std::string_view content) {
   return escaped;
 }
 
-/// An `<img>` with its pixels inside it, as a percent-encoded PNG.
-inline std::string image(std::span<const std::uint8_t> rgb, int width, int height,
-                         std::string_view description) {
+/// An `<img>` with its pixels inside it, percent-encoded: a PNG if it is tiny, else a JPEG.
+inline std::string image(const ImageView& picture, std::string_view description) {
   constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string element = text("<img alt=\"", escape(description), "\" src=\"data:image/png,");
-  for (const unsigned char byte : encode_png(rgb, width, height))
+  const bool tiny = picture.width() <= 64;
+  std::string element =
+      text("<img alt=\"", escape(description), "\" src=\"data:image/", tiny ? "png," : "jpeg,");
+  for (const unsigned char byte : tiny ? encode_png(picture) : encode_jpeg(picture))
     element += {'%', kDigits[byte >> 4], kDigits[byte & 15]};
   return element + "\">";
 }

@@ -10,7 +10,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "vit/core/error.hpp"
+#include "vit/core/file.hpp"
+#include "vit/core/named_enum.hpp"
 
 namespace vit {
 
@@ -33,6 +34,21 @@ class JsonValue {
   const Json& json() const { return *value_; }
   bool has(const std::string& key) const { return object().contains(key); }
 
+  /// Python writes null for a setting that it leaves at its default.
+  bool gives(const std::string& key) const { return has(key) && !value_->at(key).is_null(); }
+
+  template <class T>
+  T value_or(const std::string& key, T fallback) const {
+    return gives(key) ? (*this)[key].template as<T>() : fallback;
+  }
+
+  /// Refuses a setting, by its name, unless it is absent or has the one value that is supported.
+  void expect_if_given(const std::string& key, const Json& supported) const {
+    if (gives(key))
+      (*this)[key].expect(value_->at(key) == supported,
+                          to_text(supported) + " for vit to run this model");
+  }
+
   JsonValue operator[](const std::string& key) const {
     const std::string path = path_.empty() ? key : path_ + '.' + key;
     require(has(key), source_, ": ", to_text(path), " is missing");
@@ -52,11 +68,14 @@ class JsonValue {
     return found;
   }
 
-  /// A string, or a number. 16.0 is a whole number too.
+  /// A string, a flag or a number. 16.0 is a whole number too.
   template <class T>
-  T as() const {
+  requires(!std::is_enum_v<T>) T as()
+  const {
     if constexpr (std::is_same_v<T, std::string>) {
       expect(value_->is_string(), "a string");
+    } else if constexpr (std::is_same_v<T, bool>) {
+      expect(value_->is_boolean(), "true or false");
     } else if constexpr (std::floating_point<T>) {
       expect(value_->is_number(), "a number");
     } else {
@@ -68,6 +87,15 @@ class JsonValue {
              "a number of a usable size");
     }
     return value_->get<T>();
+  }
+
+  /// An enumeration, by the names that `names_of` gives its values.
+  template <class T>
+  requires std::is_enum_v<T> T as()
+  const {
+    const std::optional<T> value = from_name<T>(as<std::string>());
+    expect(value.has_value(), "one of " + join(names_of(T{})));
+    return value.value_or(T{});
   }
 
   template <class T>
@@ -131,6 +159,26 @@ inline Json parse_json(std::string_view content, const std::string& source) {
     const std::string_view message = error.what();  // "[json.exception.name] the cause"
     fail(source, " is not valid JSON: ", message.substr(message.find(' ') + 1, 200));
   }
+}
+
+/// A parsed file.
+class JsonFile {
+ public:
+  explicit JsonFile(const Path& path)
+      : source_(text(path)), json_(parse_json(read_file(path, kMostJsonBytes), source_)) {}
+
+  JsonValue root() const& { return {json_, source_}; }
+  JsonValue root() const&& = delete;
+
+ private:
+  std::string source_;
+  Json json_;
+};
+
+/// Lets the JSON library write an enumeration by its name.
+template <NamedEnum T>
+void to_json(Json& json, T value) {
+  json = name_of(value);
 }
 
 }  // namespace vit

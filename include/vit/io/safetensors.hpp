@@ -24,25 +24,29 @@ class SafetensorsFile {
  public:
   VIT_API explicit SafetensorsFile(const Path& path);
 
+  const Path& path() const { return file_.path(); }
   const Metadata& metadata() const { return metadata_; }
 
-  /// Of all tensors together.
-  VIT_API Index elements() const;
-
-  /// Every tensor, as fp32 on the host.
-  VIT_API NamedTensors read_all();
-
-  /// Fills fp32 tensors from the file's, which must have exactly these names and shapes.
-  /// If they do not, nothing is changed.
-  VIT_API void read_into(const NamedTensors& targets);
-
- private:
   struct Entry {
     DType dtype;
     Shape shape;
-    std::uint64_t offset;  // from the start of the file
+    std::uint64_t offset;  ///< from the start of the file
   };
 
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+
+  /// Fills an fp32 tensor that has as many elements as the named one. Many threads may read at
+  /// once.
+  VIT_API void read(const std::string& name, const Tensor& target) const;
+
+  /// Every tensor, as fp32 on the host.
+  VIT_API NamedTensors read_all() const;
+
+  /// Fills fp32 tensors from the file's, which must have exactly these names and shapes.
+  /// If they do not, nothing is changed.
+  VIT_API void read_into(const NamedTensors& targets) const;
+
+ private:
   InputFile file_;
   Metadata metadata_;
   std::map<std::string, Entry> entries_;

@@ -80,6 +80,7 @@ VIT_API SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
   for (const std::string& name : header.keys()) {
     const JsonValue entry = header[name];
     if (name == "__metadata__") {
+      if (entry.json().is_null()) continue;
       for (const std::string& key : entry.keys()) entry.read(key, metadata_[key]);
       continue;
     }
@@ -98,20 +99,27 @@ VIT_API SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
           claimed);
 }
 
-VIT_API Index SafetensorsFile::elements() const {
-  Index total = 0;
-  for (const auto& [name, entry] : entries_) total += entry.shape.elements();
-  return total;
+VIT_API void SafetensorsFile::read(const std::string& name, const Tensor& target) const {
+  const auto found = entries_.find(name);
+  require(found != entries_.end() && found->second.shape.elements() == target.size(), path(),
+          " has no tensor ", name, " of ", target.size(), " elements");
+  const Entry& entry = found->second;
+  const bool in_place = entry.dtype == target.dtype() && target.device().is_host();
+  const Tensor stored = in_place ? target : Tensor::empty(target.shape(), entry.dtype);
+  file_.read(stored.raw(), entry.offset, stored.bytes());
+  if (in_place) return;
+  target.copy_from(entry.dtype == DType::f32 ? stored
+                                             : stored.backend().convert(stored, DType::f32));
 }
 
-VIT_API NamedTensors SafetensorsFile::read_all() {
+VIT_API NamedTensors SafetensorsFile::read_all() const {
   NamedTensors tensors;
   for (const auto& [name, entry] : entries_) tensors[name] = Tensor::empty(entry.shape);
   read_into(tensors);
   return tensors;
 }
 
-VIT_API void SafetensorsFile::read_into(const NamedTensors& targets) {
+VIT_API void SafetensorsFile::read_into(const NamedTensors& targets) const {
   const Path& path = file_.path();
   for (const auto& [name, target] : targets) {
     const auto entry = entries_.find(name);
@@ -124,15 +132,7 @@ VIT_API void SafetensorsFile::read_into(const NamedTensors& targets) {
       fail(path, " is of another model: it has an extra tensor ", to_text(name));
   }
 
-  for (const auto& [name, target] : targets) {
-    const Entry& entry = entries_.at(name);
-    const bool in_place = entry.dtype == target.dtype() && target.device().is_host();
-    const Tensor stored = in_place ? target : Tensor::empty(entry.shape, entry.dtype);
-    file_.read(stored.raw(), entry.offset, stored.bytes());
-    if (in_place) continue;
-    target.copy_from(entry.dtype == DType::f32 ? stored
-                                               : stored.backend().convert(stored, DType::f32));
-  }
+  for (const auto& [name, target] : targets) read(name, target);
 }
 
 }  // namespace vit

@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "vit/models/builder.hpp"
-#include "vit/models/saved_config.hpp"
+#include "vit/models/timm_config.hpp"
 
 namespace vit {
 namespace detail {
@@ -52,7 +52,7 @@ VIT_API TransformerBuilder TransformerBuilder::parse(std::string_view json,
                                                      const ViTConfig& defaults) {
   const Json parsed = parse_json(json, source);
   const JsonValue document(parsed, source);
-  if (is_saved_config(document)) return TransformerBuilder(read_saved_config(document));
+  if (is_saved_config(document)) return TransformerBuilder(read_timm_config(document).config);
 
   document.expect_only({"num_classes", "model_type", "architecture", "image_size", "in_channels",
                         "transformer_config"});

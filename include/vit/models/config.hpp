@@ -5,29 +5,46 @@
 #include <string_view>
 #include <vector>
 
+#include "vit/core/image.hpp"
+#include "vit/core/named_enum.hpp"
 #include "vit/nn/transformer_block.hpp"
 
 namespace vit {
 
+/// What the head sees of the last block's tokens.
+enum class Pooling : std::uint8_t {
+  class_token,     ///< normalised
+  mean,            ///< the mean of the patches, and then the norm
+  mean_of_norms,   ///< the norm, and then the mean of the patches
+  class_and_mean,  ///< DINOv2's classifier: the first and the third, side by side
+};
+constexpr std::array<std::string_view, 4> names_of(Pooling /*type*/) {
+  return {"class_token", "mean", "mean_of_norms", "class_and_mean"};
+}
+
 /// A Vision Transformer's shape. The defaults are ViT-Base/16.
 struct ViTConfig {
-  int image_size = 224;
+  int image_size = 224;  ///< the height, and the width unless `image_width` gives it
   int patch_size = 16;
-  int num_classes = 1000;
+  int num_classes = 1000;  ///< 0 for no head
   int embed_dim = 768;
   int depth = 12;
   int num_heads = 12;
   double mlp_ratio = 4;
   double dropout = 0.1;
   int in_channels = 3;
-  int mlp_dim = 0;  ///< the MLP's width; 0 takes it from `mlp_ratio`
-  double drop_path =
-      0;  ///< stochastic depth in the last block; it rises evenly from 0 in the first
+  int mlp_dim = 0;       ///< the MLP's width; 0 takes it from `mlp_ratio`
+  double drop_path = 0;  ///< stochastic depth in the last block, rising from 0 in the first
   double layer_norm_eps = LayerNorm::kDefaultEps;
+  int image_width = 0;
+  double layer_scale = 0;  ///< the first value of LayerScale; 0 for none
+  int registers = 0;       ///< further learned tokens, after the class token
+  Pooling pooling = Pooling::class_token;
+  bool pre_norm = false;  ///< CLIP's form: a norm before the blocks, in place of the patches' bias
 
   static constexpr int kMostBlocks = 1024;
-  static constexpr int kLargestSize = 1
-                                      << 20;  ///< of any other whole number here, and of the tokens
+  /// Of any other whole number here, and of the tokens.
+  static constexpr int kLargestSize = 1 << 20;
   static constexpr double kMostParameters = 0x1p35;
 
   static ViTConfig tiny(int patch_size = 16) { return sized(patch_size, 192, 12, 3); }
@@ -50,10 +67,29 @@ struct ViTConfig {
     visit("mlp_dim", config.mlp_dim);
     visit("drop_path", config.drop_path);
     visit("layer_norm_eps", config.layer_norm_eps);
+    visit("image_width", config.image_width);
+    visit("layer_scale", config.layer_scale);
+    visit("registers", config.registers);
+    visit("pooling", config.pooling);
+    visit("pre_norm", config.pre_norm);
   }
 
-  Index num_patches() const { return Index{image_size / patch_size} * (image_size / patch_size); }
-  Index num_tokens() const { return 1 + num_patches(); }
+  ImageSize input_size() const { return {image_size, image_width != 0 ? image_width : image_size}; }
+  void set_input_size(ImageSize size) {
+    image_size = static_cast<int>(size.height);
+    image_width = size.width == size.height ? 0 : static_cast<int>(size.width);
+  }
+  /// Patches down and across.
+  ImageSize grid() const {
+    return {input_size().height / patch_size, input_size().width / patch_size};
+  }
+  Index num_patches() const { return grid().height * grid().width; }
+  Index prefix_tokens() const { return 1 + registers; }
+  Index num_tokens() const { return prefix_tokens() + num_patches(); }
+  /// The width of what the head sees.
+  Index feature_dim() const {
+    return Index{pooling == Pooling::class_and_mean ? 2 : 1} * embed_dim;
+  }
   Index hidden_dim() const { return mlp_dim != 0 ? mlp_dim : mlp_width(embed_dim, mlp_ratio); }
 
   /// Every reason why no model can be built from this config.
@@ -63,10 +99,17 @@ struct ViTConfig {
       if (!holds) found.push_back(text(parts...));
     };
     for_each_field(*this, [&]<class T>(std::string_view name, T value) {
-      if (!std::is_integral_v<T> || (name == "mlp_dim" && value == 0)) return;
-      const int most = name == "depth" ? kMostBlocks : kLargestSize;
-      check(value >= 1 && value <= most, name, " must be between 1 and ", most, ", not ", value);
+      if constexpr (std::is_same_v<T, int>) {
+        const bool may_be_zero = name == "mlp_dim" || name == "num_classes" ||
+                                 name == "image_width" || name == "registers";
+        const int least = may_be_zero ? 0 : 1;
+        const int most = name == "depth" ? kMostBlocks : kLargestSize;
+        check(value >= least && value <= most, name, " must be between ", least, " and ", most,
+              ", not ", value);
+      }
     });
+    check(layer_scale >= 0 && layer_scale <= 1e6, "layer_scale must be between 0 and 1e6, not ",
+          layer_scale);
     check(dropout >= 0 && dropout < 1, "dropout must be at least 0 and below 1, not ", dropout);
     check(drop_path >= 0 && drop_path < 1, "drop_path must be at least 0 and below 1, not ",
           drop_path);
@@ -78,6 +121,8 @@ struct ViTConfig {
     check(hidden >= 1 && hidden <= kLargestSize, "mlp_ratio ", mlp_ratio, " gives an MLP of width ",
           hidden);
     check(image_size % patch_size == 0, "image_size ", image_size,
+          " is not divisible by patch_size ", patch_size);
+    check(image_width % patch_size == 0, "image_width ", image_width,
           " is not divisible by patch_size ", patch_size);
     check(embed_dim % num_heads == 0, "embed_dim ", embed_dim, " is not divisible by num_heads ",
           num_heads);
@@ -100,8 +145,12 @@ struct ViTConfig {
   bool operator==(const ViTConfig&) const = default;
 
   friend std::ostream& operator<<(std::ostream& out, const ViTConfig& c) {
+    if (c.image_width != 0) out << c.image_width << " by ";
     out << c.image_size << " px, patch " << c.patch_size << ", width " << c.embed_dim << ", depth "
         << c.depth << ", heads " << c.num_heads << ", MLP " << c.hidden_dim();
+    if (c.layer_scale > 0) out << ", LayerScale";
+    if (c.registers > 0) out << ", " << c.registers << " registers";
+    if (c.pooling != Pooling::class_token) out << ", pooling " << c.pooling;
     if (c.dropout > 0) out << ", dropout " << c.dropout;
     if (c.drop_path > 0) out << ", drop path " << c.drop_path;
     return out;
@@ -129,12 +178,5 @@ inline std::array<Preset, 4> presets() {
            {"ViT-Base", ViTConfig::base()},
            {"ViT-Large", ViTConfig::large()}}};
 }
-
-/// What a saved model says about its inputs and outputs, besides its shape.
-struct ModelInfo {
-  std::vector<std::string> labels{};  ///< by class
-  std::vector<double> mean{};  ///< by channel: the model takes (pixel / 255 - mean) / deviation
-  std::vector<double> deviation{};
-};
 
 }  // namespace vit

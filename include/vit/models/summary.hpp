@@ -83,16 +83,21 @@ inline ModelSummary summarize(const ViTConfig& config) {
     summary.total_parameters += parameters;
     summary.flops += flops;
   };
-  add("patch_embed", {tokens - 1, width}, (patch + 1) * width, tokens - 1, patch * width);
-  add("cls + pos", {tokens, width}, (1 + tokens) * width, 0, 0);
+  const Index patches = config.num_patches();
+  add("patch_embed", {patches, width}, (patch + (config.pre_norm ? 0 : 1)) * width, patches,
+      patch * width);
+  add("cls + pos", {tokens, width}, (config.prefix_tokens() + tokens) * width, 0, 0);
+  if (config.pre_norm) add("norm_pre", {tokens, width}, 2 * width, 0, 0);
   const Index block_weights = width * (4 * width + 2 * hidden);
-  const Index block_vectors = 9 * width + hidden;  // two norms and four biases
+  // Two norms, four biases and any LayerScales.
+  const Index block_vectors = (config.layer_scale > 0 ? 11 : 9) * width + hidden;
   for (int block = 0; block < config.depth; ++block) {
     add(text("blocks.", block), {tokens, width}, block_weights + block_vectors, tokens,
         block_weights + 2 * tokens * width);
   }
-  add("norm", {width}, 2 * width, 0, 0);
-  add("head", {classes}, (width + 1) * classes, 1, width * classes);
+  const Index features = config.feature_dim();
+  add("norm", {features}, 2 * width, 0, 0);
+  if (classes > 0) add("head", {classes}, (features + 1) * classes, 1, features * classes);
 
   summary.trainable_parameters = summary.total_parameters;
   summary.memory_fp32_bytes = 4 * summary.total_parameters;

@@ -17,6 +17,7 @@ class MultiHeadAttention : public PerSampleLayer {
             " is not divisible by num_heads ", num_heads);
   }
 
+  void set_dropout(double rate) { dropout_ = expect_rate("MultiHeadAttention", "dropout", rate); }
   Index embed_dim() const { return proj_.in_features(); }
 
   /// The output of the first `queries` tokens alone, [B, queries, D]. They attend to all tokens.

@@ -10,10 +10,16 @@ inline Tensor masked(const Tensor& x, const DropoutMask& mask) {
   return mask.active() ? x.backend().dropout(x, mask) : x;
 }
 
+inline Tensor added_up(const PendingSum& sum) {
+  return sum.x.backend().add(sum.x, masked(sum.branch, sum.mask));
+}
+
 /// In training, zeroes each element with the chance `rate` and scales the rest to keep the mean.
 class Dropout : public PerSampleLayer {
  public:
   explicit Dropout(double rate = 0.5) : rate_(expect_rate("Dropout", "rate", rate)) {}
+
+  void set_rate(double rate) { rate_ = expect_rate("Dropout", "rate", rate); }
 
  protected:
   Tensor on_forward(const Tensor& x, Tape& tape) const override {

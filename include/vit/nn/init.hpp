@@ -53,14 +53,14 @@ inline Tensor uniform(const Shape& shape, float bound) {
 }
 
 /// Draws the weights again as PyTorch's modules do by default: uniform in ±1/√inputs, and in
-/// attention a Xavier-uniform QKV and zero biases. `cls_token` and `pos_embed` are standard normal.
+/// attention a Xavier-uniform QKV and zero biases. Tokens and `pos_embed` are standard normal.
 inline void init_like_pytorch(Layer& model) {
   float bias_bound = 0;  // set by the weight that comes before the bias
   bool after_qkv = false;
   for (const Parameter& parameter : model.parameters()) {
     const std::string_view name = parameter.name();
     const Tensor& value = parameter.value();
-    if (name.ends_with("cls_token") || name.ends_with("pos_embed")) {
+    if (name.ends_with("_token") || name.ends_with("pos_embed")) {
       value.copy_from(Tensor::randn(value.shape()));
     } else if (name.ends_with("weight") && value.rank() > 1) {
       const auto outputs = static_cast<float>(value.dim(0));

@@ -143,6 +143,15 @@ class Layer {
     return training_ && !tape.is_inference() ? tape.next_mask(rate, path_rate) : DropoutMask{};
   }
 
+  /// For a layer's other entry points: inference with `body` in place of `on_forward`.
+  Tensor infer(const Tensor& x, FunctionRef<Tensor(const Tensor&, Tape&)> body) const {
+    require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
+    Tape tape = Tape::inference();
+    const Tensor input = x.to(device_);
+    return as_type(body(x.dtype() == DType::f32 ? as_type(input, precision_) : input, tape),
+                   DType::f32);
+  }
+
  private:
   static Tensor as_type(const Tensor& x, DType dtype) {
     return x.dtype() == dtype ? x : x.backend().convert(x, dtype);

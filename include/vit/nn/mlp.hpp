@@ -13,6 +13,8 @@ class Mlp : public PerSampleLayer {
         fc2_(hidden, width),
         dropout_(expect_rate("Mlp", "dropout", dropout)) {}
 
+  void set_dropout(double rate) { dropout_ = expect_rate("Mlp", "dropout", rate); }
+
   /// All but the last dropout, which a block applies as it adds the branch.
   Tensor branch(const Tensor& x, Tape& tape) const {
     expect_last_dim("Mlp", x, fc1_.in_features());

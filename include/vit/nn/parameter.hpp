@@ -61,6 +61,12 @@ class Parameter {
     if (has_grad()) state_->gradients = {state_->gradients.front().to(device)};
   }
 
+  /// Takes another value, of any shape, on the same device. The gradient starts afresh.
+  void replace(const Tensor& new_value) const {
+    state_->value = new_value.to(value().device());
+    state_->gradients.clear();
+  }
+
   /// Moves the value and the gradient into the given memory. Further lanes are taken as they are.
   void move_into(const Tensor& new_value, std::vector<Tensor> gradient_lanes) const {
     new_value.copy_from(value());

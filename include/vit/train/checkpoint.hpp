@@ -6,7 +6,7 @@
 #include <numeric>
 #include <string>
 
-#include "vit/models/saved_config.hpp"
+#include "vit/models/timm_config.hpp"
 #include "vit/models/vision_transformer.hpp"
 #include "vit/models/weights.hpp"
 #include "vit/train/metrics.hpp"
@@ -29,6 +29,8 @@ inline Json to_json(const EpochMetrics& metrics) {
                {"seconds", metrics.seconds}};
   if (metrics.test_loss) json["test_loss"] = *metrics.test_loss;
   if (metrics.test_accuracy) json["test_accuracy"] = *metrics.test_accuracy;
+  if (metrics.test_balanced_accuracy)
+    json["test_balanced_accuracy"] = *metrics.test_balanced_accuracy;
   return json;
 }
 
@@ -107,12 +109,18 @@ class Checkpoint {
     return all;
   }
 
+  static Json describe(const ViTConfig& config) {
+    Json json;
+    ViTConfig::for_each_field(config, [&](const char* name, auto value) { json[name] = value; });
+    return json;
+  }
+
   static Json describe(const Layer& model) {
     Json json = Json::object();
     if (const auto* transformer = dynamic_cast<const VisionTransformer*>(&model)) {
       ViTConfig config = transformer->config();
       config.mlp_dim = static_cast<int>(config.hidden_dim());
-      ViTConfig::for_each_field(config, [&](const char* name, auto value) { json[name] = value; });
+      json = describe(config);
       json.erase("mlp_ratio");
     }
     json["trainable_parameters"] = count_parameters(model.parameters()).trainable;
@@ -162,10 +170,12 @@ class Checkpoint {
   }
 
   void expect_same_run(const JsonValue& run) const {
+    Json defaults = describe(ViTConfig{});  // for fields that the file leaves out
+    defaults.update(describe(Recipe{}));
     for (const char* part : {"model", "recipe", "data"}) {
       std::vector<std::string> changes;
       for (const auto& [name, now] : identity_[part].items()) {
-        const Json saved = run[part].has(name) ? run[part][name].json() : Json{};
+        const Json saved = run[part].has(name) ? run[part][name].json() : defaults[name];
         if (saved != now)
           changes.push_back(text(name, " was ", to_text(saved), " and is now ", to_text(now)));
       }
@@ -185,7 +195,8 @@ class Checkpoint {
             json["train_accuracy"].as<double>(),
             optional("test_loss"),
             optional("test_accuracy"),
-            json["seconds"].as<double>()};
+            json["seconds"].as<double>(),
+            optional("test_balanced_accuracy")};
   }
 
   Path path_;

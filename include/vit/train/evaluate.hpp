@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "vit/data/loader.hpp"
+#include "vit/models/vision_transformer.hpp"
 #include "vit/train/batch_slices.hpp"
 #include "vit/train/loss.hpp"
 
@@ -39,6 +40,25 @@ struct Evaluation {
   std::vector<ClassScore> classes{};      ///< by label
   std::vector<Prediction> predictions{};  ///< by sample
 
+  Index classes_present() const {
+    return std::count_if(classes.begin(), classes.end(),
+                         [](const ClassScore& score) { return score.samples > 0; });
+  }
+
+  /// The mean recall of the classes that have samples. A large class cannot carry it.
+  double balanced_accuracy() const {
+    double total = 0;
+    for (const ClassScore& score : classes) total += score.recall();
+    return total / static_cast<double>(classes_present());
+  }
+
+  /// The accuracy of always guessing that class.
+  double largest_class_share() const {
+    Index largest = 0;
+    for (const ClassScore& score : classes) largest = std::max(largest, score.samples);
+    return static_cast<double>(largest) / static_cast<double>(predictions.size());
+  }
+
   /// The counts of [label][predicted class].
   std::vector<std::vector<Index>> confusion_matrix() const {
     std::vector counts(classes.size(), std::vector<Index>(classes.size()));
@@ -63,6 +83,9 @@ struct Evaluation {
 /// its samples, and that every label is in range. `what` names the data in errors.
 inline Index check_data(const Layer& model, const Dataset& data, const char* what) {
   require(data.size() > 0, what, " is empty");
+  const auto* transformer = dynamic_cast<const VisionTransformer*>(&model);
+  require(transformer == nullptr || transformer->config().num_classes > 0,
+          "the model has no head; give it one with reset_head");
   const Index first = 0;
   const Tensor logits = model.forward(load_batch(data, {&first, 1}).images);
   require(logits.rank() == 2, "the model must give logits [batch, classes], not ", logits.shape());

@@ -106,7 +106,8 @@ class FlatParameters {
     std::vector<Tensor> gradients(lanes_.size());
     std::transform(lanes_.begin(), lanes_.end(), gradients.begin(), view);
     entry.parameter.move_into(view(buffers_.values), std::move(gradients));
-    if (entry.mean.defined()) {
+    if (entry.mean.shape() != shape) entry.updates = 0;  // the parameter is new, or was replaced
+    if (entry.updates > 0) {
       view(buffers_.mean).copy_from(entry.mean);
       view(buffers_.variance).copy_from(entry.variance);
     }

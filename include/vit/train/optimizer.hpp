@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "vit/core/named_enum.hpp"
 #include "vit/train/flat_parameters.hpp"
 
 namespace vit {
@@ -24,6 +25,9 @@ struct StepOptions {
 };
 
 enum class OptimizerKind : std::uint8_t { adam, adamw };
+constexpr std::array<std::string_view, 2> names_of(OptimizerKind /*type*/) {
+  return {"adam", "adamw"};
+}
 
 /// Adam and AdamW, with PyTorch's semantics. They differ in how the weights decay.
 class Optimizer {

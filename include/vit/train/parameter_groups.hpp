@@ -24,6 +24,8 @@ struct GroupOptions {
   double layer_decay = 1;
   /// Whether biases, norms, the class token and the position table have weight decay too.
   bool decay_all = false;
+  /// The rate of the sublayer named "head", as a multiple of the full one.
+  double head_lr_scale = 1;
 };
 
 namespace detail {
@@ -40,7 +42,7 @@ inline std::optional<int> block_number(std::string_view name) {
 }
 
 inline bool is_weight_matrix(const Parameter& parameter) {
-  return parameter.value().rank() > 1 && !parameter.name().ends_with("cls_token") &&
+  return parameter.value().rank() > 1 && !parameter.name().ends_with("_token") &&
          !parameter.name().ends_with("pos_embed");
 }
 
@@ -51,6 +53,7 @@ inline std::vector<ParameterGroup> parameter_groups(const Layer& model,
                                                     const GroupOptions& options = {}) {
   require(options.layer_decay > 0 && options.layer_decay <= 1,
           "parameter_groups: layer_decay must be above 0 and at most 1, not ", options.layer_decay);
+  require_between("parameter_groups: head_lr_scale", options.head_lr_scale, 0, 1e6);
   const Parameters parameters = model.parameters();
   int blocks = 0;
   for (const Parameter& parameter : parameters) {
@@ -67,7 +70,10 @@ inline std::vector<ParameterGroup> parameter_groups(const Layer& model,
     if (block) before_the_blocks = false;
     const int steps_down = blocks - block.value_or(before_the_blocks ? -1 : blocks);
     const bool decays = options.decay_all || detail::is_weight_matrix(parameter);
-    by_rate_and_decay[{std::pow(options.layer_decay, steps_down), decays}].push_back(parameter);
+    const double rate = parameter.name().starts_with("head.")
+                            ? options.head_lr_scale
+                            : std::pow(options.layer_decay, steps_down);
+    by_rate_and_decay[{rate, decays}].push_back(parameter);
   }
 
   std::vector<ParameterGroup> groups;

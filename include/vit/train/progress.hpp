@@ -54,11 +54,14 @@ class Progress {
     bar_showing_ = true;
   }
 
-  void after_epoch(const EpochMetrics& metrics) {
+  void after_epoch(const EpochMetrics& metrics, bool validating) {
     line(text(
         "epoch ", std::setw(static_cast<int>(text(epochs_).size())), metrics.epoch, '/', epochs_,
         "  loss ", decimals(metrics.train_loss, 4), "  train ", percent(metrics.train_accuracy),
-        metrics.test_accuracy ? "  test " + percent(*metrics.test_accuracy) : "", "  ",
+        metrics.test_accuracy
+            ? (validating ? "  val " : "  test ") + percent(*metrics.test_accuracy)
+            : "",
+        validating ? "  balanced " + percent(metrics.test_balanced_accuracy.value_or(0)) : "", "  ",
         duration(metrics.seconds), "  ",
         with_commas(std::llround(static_cast<double>(samples_) / metrics.seconds)), " images/s"));
   }
@@ -74,7 +77,7 @@ class Progress {
   bool quiet_;
   int epochs_;
   Index samples_;
-  bool terminal_ = os::stdout_is_terminal();
+  bool terminal_ = os::is_terminal(stdout);
   bool bar_showing_ = false;
 };
 

@@ -4,12 +4,17 @@
 #include <ostream>
 #include <vector>
 
+#include "vit/core/named_enum.hpp"
+#include "vit/data/mix.hpp"
 #include "vit/train/optimizer.hpp"
 #include "vit/train/schedule.hpp"
 
 namespace vit {
 
 enum class Schedule : std::uint8_t { constant, cosine };
+constexpr std::array<std::string_view, 2> names_of(Schedule /*type*/) {
+  return {"constant", "cosine"};
+}
 
 /// Everything that decides a run's result, besides the model and the data.
 struct Recipe {
@@ -30,6 +35,8 @@ struct Recipe {
   double beta2 = 0.999;
   double eps = 1e-8;
   std::uint64_t seed = 0;  ///< of the order, the augmentation and dropout
+  Mix mix{};
+  double head_lr_scale = 1;  ///< a new head must learn faster than the trained layers below it
 
   /// Calls `visit(name, field)` for each field.
   template <class Visit>
@@ -40,7 +47,7 @@ struct Recipe {
     visit("optimizer", optimizer == OptimizerKind::adam ? "Adam" : "AdamW");
     visit("lr", lr);
     visit("weight_decay", weight_decay);
-    visit("schedule", schedule == Schedule::constant ? "constant" : "cosine");
+    visit("schedule", schedule);
     visit("warmup", warmup);
     visit("min_lr", min_lr);
     visit("layer_decay", layer_decay);
@@ -51,6 +58,9 @@ struct Recipe {
     visit("beta2", beta2);
     visit("eps", eps);
     visit("seed", seed);
+    visit("mixup", mix.mixup);
+    visit("cutmix", mix.cutmix);
+    visit("head_lr_scale", head_lr_scale);
   }
 
   Index samples_an_update() const { return Index{batch_size} * accumulation_steps; }
@@ -66,24 +76,22 @@ struct Recipe {
 
   Optimizer make_optimizer(const Layer& model) const {
     return {optimizer,
-            parameter_groups(model, {.layer_decay = layer_decay}),
+            parameter_groups(model, {.layer_decay = layer_decay, .head_lr_scale = head_lr_scale}),
             {lr, weight_decay, beta1, beta2, eps}};
   }
 
   /// This recipe, or an error. The optimizer checks its own fields.
   const Recipe& checked() const {
-    const auto between = [](const char* name, double value, double least, double most) {
-      require(value >= least && value <= most, "Recipe: ", name, " must be between ", least,
-              " and ", most, ", not ", value);
-    };
-    between("epochs", epochs, 1, 100'000);
-    between("batch_size", batch_size, 1, 1e9);
-    between("accumulation_steps", accumulation_steps, 1, 1e9);
+    require_between("Recipe: epochs", epochs, 1, 100'000);
+    require_between("Recipe: batch_size", batch_size, 1, 1e9);
+    require_between("Recipe: accumulation_steps", accumulation_steps, 1, 1e9);
     require(lr > 0 && std::isfinite(lr), "Recipe: lr must be positive and finite, not ", lr);
-    between("min_lr", min_lr, 0, lr);
-    between("warmup", warmup, 0, 1);
-    between("clip_norm", clip_norm, 0, 1e30);
-    between("label_smoothing", label_smoothing, 0, 1);
+    require_between("Recipe: min_lr", min_lr, 0, lr);
+    require_between("Recipe: warmup", warmup, 0, 1);
+    require_between("Recipe: clip_norm", clip_norm, 0, 1e30);
+    require_between("Recipe: label_smoothing", label_smoothing, 0, 1);
+    require_between("Recipe: mixup", mix.mixup, 0, 1e6);
+    require_between("Recipe: cutmix", mix.cutmix, 0, 1e6);
     return *this;
   }
 
@@ -97,11 +105,27 @@ struct Recipe {
     if (r.schedule == Schedule::cosine) out << ", cosine to " << r.min_lr;
     if (r.weight_decay > 0) out << ", decay " << r.weight_decay;
     if (r.layer_decay < 1) out << ", layer decay " << r.layer_decay;
+    if (r.head_lr_scale != 1) out << ", head x " << r.head_lr_scale;
     if (r.clip_norm > 0) out << ", clip " << r.clip_norm;
     if (r.label_smoothing > 0) out << ", smoothing " << r.label_smoothing;
+    if (r.mix.mixup > 0) out << ", mixup " << r.mix.mixup;
+    if (r.mix.cutmix > 0) out << ", CutMix " << r.mix.cutmix;
     if (!r.class_weights.empty()) out << ", weighted classes";
     return out << ", seed " << r.seed;
   }
 };
+
+/// Class weights under which every class that has samples counts alike.
+inline std::vector<float> balanced_class_weights(const Dataset& data, Index classes) {
+  std::vector<Index> counts(classes);
+  for (Index i = 0; i < data.size(); ++i)
+    ++counts[checked_index("balanced_class_weights: label", data.label(i), classes)];
+  std::vector<float> weights;
+  weights.reserve(classes);
+  for (const Index count : counts)
+    weights.push_back(
+        count == 0 ? 0 : static_cast<float>(data.size()) / static_cast<float>(classes * count));
+  return weights;
+}
 
 }  // namespace vit

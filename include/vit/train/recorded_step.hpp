@@ -22,7 +22,7 @@ class RecordedStep {
   void run(const Batch& batch, RandomKey dropout, Work work) {
     if (!batch_.images.defined()) {
       batch_ = {Tensor::empty(batch.images.shape(), DType::f32, device_),
-                Tensor::empty(batch.labels.shape(), DType::i32, device_)};
+                Tensor::empty(batch.labels.shape(), batch.labels.dtype(), device_)};
     }
     batch_.images.copy_from(batch.images);
     batch_.labels.copy_from(batch.labels);

@@ -22,9 +22,12 @@ struct Report {
   const Dataset* test = nullptr;
   const Evaluation* evaluation = nullptr;  ///< on `test`
   const VisionTransformer* model = nullptr;
+  const Dataset* train = nullptr;
+  bool validating = false;  ///< whether `test` is a validation set
 };
 
-/// One HTML page with no scripts and no links: curves, confusion matrix, worst mistakes, attention.
+/// One HTML page with no scripts and no links: curves, confusion matrix, inputs, worst mistakes,
+/// attention.
 VIT_API std::string report_html(const Report& report);
 
 }  // namespace vit

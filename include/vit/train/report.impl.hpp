@@ -3,9 +3,10 @@
 #include <set>
 
 #include "vit/io/line_chart.hpp"
-#include "vit/train/progress.hpp"
+#include "vit/models/attention_maps.hpp"
 #include "vit/train/report.hpp"
 #include "vit/train/report_pictures.hpp"
+#include "vit/train/scores.hpp"
 
 namespace vit {
 namespace detail {
@@ -23,8 +24,8 @@ polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle, text.s0, 
 .wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .6em; text-align: right } th { color: #5b6675; font-weight: 600 }
 .pictures th { text-align: center } .pictures td { padding: 3px }
-figure { display: inline-block; width: 104px; margin: 0 8px 10px 0; font-size: 13px; vertical-align: top }
-img { display: block; width: 104px; image-rendering: pixelated; border-radius: 4px }
+figure { display: inline-block; width: 104px; margin: 0 8px 10px 0; font-size: 13px; vertical-align: top; overflow-wrap: anywhere }
+img { display: block; width: 104px; border-radius: 4px } img[src^="data:image/png"] { image-rendering: pixelated }
 </style></head><body>
 )";
 
@@ -35,6 +36,7 @@ class ReportWriter {
   std::string page() const {
     std::string page = kReportHead + heading() + curves();
     if (report_.evaluation != nullptr) page += classes(*report_.evaluation);
+    if (report_.train != nullptr && is_picture(report_.train->sample_shape())) page += inputs();
     if (report_.evaluation != nullptr && report_.test != nullptr &&
         is_picture(report_.test->sample_shape())) {
       page += mistakes(*report_.evaluation);
@@ -49,13 +51,53 @@ class ReportWriter {
                                               : text(label);
   }
 
-  Tensor sample(Index index) const { return load_batch(*report_.test, {&index, 1}).images; }
+  const char* test_name() const { return report_.validating ? "validation" : "test"; }
+
+  static Tensor sample(const Dataset& data, Index index) {
+    return load_batch(data, {&index, 1}).images;
+  }
+
+  Image picture(const Tensor& sample) const {
+    return as_picture(sample, report_.model != nullptr ? &report_.model->preprocessing() : nullptr);
+  }
+
+  std::string figure(const Dataset& data, Index index, const std::string& caption) const {
+    return text("<figure title=\"", html::escape(data.name(index)), "\">",
+                html::image(picture(sample(data, index)), data.name(index)), "<figcaption>",
+                caption, "</figcaption></figure>\n");
+  }
+
+  std::string inputs() const {
+    const auto row = [&](const Dataset& data) {
+      std::string figures;
+      const Index count = std::min<Index>(data.size(), 8);
+      for (Index i = 0; i < count; ++i) {
+        const Index index = i * data.size() / count;
+        figures += figure(data, index, name(data.label(index)));
+      }
+      return figures;
+    };
+    std::string out =
+        "<h2>As the model sees them</h2><p>Training pictures, with any augmentation.</p>" +
+        row(*report_.train);
+    if (report_.test != nullptr && is_picture(report_.test->sample_shape()))
+      out += text("<p>Pictures of the ", test_name(),
+                  " set. Check that what matters has not been cut off.</p>", row(*report_.test));
+    return out;
+  }
 
   std::string heading() const {
-    std::string out =
-        report_.evaluation != nullptr
-            ? text("<h1>Test accuracy ", percent(report_.evaluation->accuracy), "</h1><dl>")
-            : "<h1>Training report</h1><dl>";
+    std::string out = "<h1>Training report</h1><dl>";
+    if (const Evaluation* scores = report_.evaluation) {
+      out = text("<h1>", report_.validating ? "Validation" : "Test", " accuracy ",
+                 percent(scores->accuracy), "</h1><dl><dt>last epoch</dt><dd>",
+                 accuracy_beside_guessing(*scores), "</dd>");
+    }
+    if (report_.validating && !report_.history.empty()) {
+      const EpochMetrics& best = best_epoch(report_.history);
+      out += text("<dt>best epoch</dt><dd>", best.epoch, ", balanced ",
+                  percent(best.test_balanced_accuracy.value_or(0)), "</dd>");
+    }
     for (const auto& [key, value] : report_.facts) {
       out += text("<dt>", html::escape(key), "</dt><dd>", html::escape(value), "</dd>");
     }
@@ -65,7 +107,7 @@ class ReportWriter {
   }
 
   std::string curves() const {
-    std::vector<html::Series> loss{{"train", {}}, {"test", {}}};
+    std::vector<html::Series> loss{{"train", {}}, {report_.validating ? "val" : "test", {}}};
     std::vector<html::Series> accuracy = loss;
     for (const EpochMetrics& epoch : report_.history) {
       loss[0].values.push_back(epoch.train_loss);
@@ -74,8 +116,7 @@ class ReportWriter {
       if (epoch.test_accuracy) accuracy[1].values.push_back(100 * *epoch.test_accuracy);
     }
     return "<h2>Curves</h2><p>Training figures include any augmentation, dropout and label "
-           "smoothing, "
-           "so they can be worse than the test figures.</p>" +
+           "smoothing, so they can be the worse ones.</p>" +
            html::line_chart("Loss", "epoch", loss) +
            html::line_chart("Accuracy, %", "epoch", accuracy) + '\n';
   }
@@ -99,8 +140,8 @@ class ReportWriter {
       for (std::size_t column = 0; column < matrix.size(); ++column) {
         out += matrix_cell(matrix[row][column], score.samples, row == column);
       }
-      out += text("<td>", percent(score.recall(), 1), "</td><td>", percent(score.precision(), 1),
-                  "</td></tr>\n");
+      out += text("<td>", score.samples == 0 ? "no samples" : percent(score.recall(), 1),
+                  "</td><td>", percent(score.precision(), 1), "</td></tr>\n");
     }
     return out + "</table></div>\n";
   }
@@ -117,10 +158,9 @@ class ReportWriter {
     std::string figures;
     for (const Index index : evaluation.worst_mistakes(24)) {
       const Prediction& wrong = evaluation.predictions[index];
-      figures +=
-          text("<figure>", picture(sample(index), text("test image ", index)), "<figcaption><b>",
-               name(wrong.label), "</b>, taken for ", name(wrong.predicted), " at ",
-               percent(wrong.confidence, 0), "</figcaption></figure>\n");
+      figures += figure(*report_.test, index,
+                        text("<b>", name(wrong.label), "</b>, taken for ", name(wrong.predicted),
+                             " at ", percent(wrong.confidence, 0)));
     }
     return "<h2>Worst mistakes</h2><p>" +
            (figures.empty() ? "None.</p>"
@@ -132,7 +172,7 @@ class ReportWriter {
     const int depth = model.config().depth;
     const int first_block = std::max(depth - 6, 0);
     std::string out =
-        "<h2>Attention</h2><p>Where the class token looks in each block, averaged over the "
+        "<h2>Attention</h2><p>Where the pooled tokens look in each block, averaged over the "
         "heads.</p>"
         "<div class='wide'><table class='pictures'><tr><th></th><th>image</th>";
     for (int block = first_block; block < depth; ++block) out += text("<th>block ", block, "</th>");
@@ -142,15 +182,18 @@ class ReportWriter {
     for (Index index = 0; index < report_.test->size() && shown.size() < 5; ++index) {
       const std::int32_t label = report_.test->label(index);
       if (!shown.insert(label).second) continue;
-      const Tensor image = sample(index);
-      const std::vector<Tensor> maps = model.get_attention_maps(image);
-      out += text("<tr><th>", name(label), "</th><td>", picture(image, text("test image ", index)),
-                  "</td>");
+      const Tensor input = sample(*report_.test, index);
+      const std::vector<Tensor> maps = model.get_attention_maps(input);
+      const Image image = picture(input);
+      out += text("<tr><th>", name(label), "</th><td>",
+                  html::image(image, report_.test->name(index)), "</td>");
       for (int block = first_block; block < depth; ++block) {
-        out +=
-            "<td>" +
-            picture(image, text("attention in block ", block), class_token_attention(maps[block])) +
-            "</td>";
+        const PatchWeights weights =
+            block_attention(maps[block], {0, model.config().num_heads}, model.config());
+        out += text("<td>",
+                    html::image(heat_map(image, weights, Filter::nearest),
+                                text("attention in block ", block)),
+                    "</td>");
       }
       out += "</tr>\n";
     }

@@ -1,13 +1,11 @@
-/// The report's pictures: samples, and where the class token looks in them.
+/// A data set's samples as pictures for the report.
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <string>
-#include <vector>
+#include <cmath>
 
 #include "vit/core/tensor.hpp"
-#include "vit/io/html.hpp"
+#include "vit/data/preprocessing.hpp"
 
 namespace vit::detail {
 
@@ -15,48 +13,28 @@ inline bool is_picture(const Shape& sample) {
   return sample.rank() == 3 && (sample[0] == 1 || sample[0] == 3);
 }
 
-/// The class token's attention to each patch, averaged over the heads, from one sample's [1, heads,
-/// N, N].
-inline std::vector<float> class_token_attention(const Tensor& map) {
-  const std::vector<float> weights = map.to_vector();
-  const Index tokens = map.dim(3);
-  std::vector<float> patches(tokens - 1);
-  for (Index head = 0; head < map.dim(1); ++head) {
-    for (Index patch = 0; patch + 1 < tokens; ++patch)
-      patches[patch] += weights[head * tokens * tokens + 1 + patch];
-  }
-  return patches;
-}
+/// One sample [1, C, H, W] with its normalisation undone. If that is unknown, or does not give
+/// pixels, the sample is stretched to full contrast.
+inline Image as_picture(const Tensor& sample, const Preprocessing* preprocessing) {
+  constexpr Index kLargestSide = 160;
+  Image image({sample.dim(2), sample.dim(3)},
+              sample.dim(1) == 1 ? PixelFormat::grey : PixelFormat::rgb);
+  const Index pixels = image.height() * image.width();
+  std::vector<float> values = sample.to_vector();
+  for (Index i = 0; preprocessing != nullptr && i < std::ssize(values); ++i)
+    values[i] = static_cast<float>(values[i] * preprocessing->deviation[i / pixels] +
+                                   preprocessing->mean[i / pixels]);
 
-/// One image [1, C, H, W], stretched to full contrast. `heat`, if given, has a value for each
-/// square of a grid over it, and tints the squares.
-inline std::string picture(const Tensor& image, const std::string& description,
-                           const std::vector<float>& heat = {}) {
-  constexpr float kTint[] = {1.0F, 0.45F, 0.0F};
-  const Index channels = image.dim(1);
-  const Index height = image.dim(2);
-  const Index width = image.dim(3);
-  const std::span<const float> values = image.values();
-  const auto [darkest, brightest] = std::minmax_element(values.begin(), values.end());
-  const float contrast = std::max(*brightest - *darkest, 1e-20F);
-  const Index grid = std::lround(std::sqrt(heat.size()));
-  const float hottest =
-      heat.empty() ? 1 : std::max(*std::max_element(heat.begin(), heat.end()), 1e-20F);
-
-  std::vector<std::uint8_t> rgb;
-  for (Index y = 0; y < height; ++y) {
-    for (Index x = 0; x < width; ++x) {
-      const float tint =
-          heat.empty() ? 0 : 0.75F * heat[y * grid / height * grid + x * grid / width] / hottest;
-      for (Index colour = 0; colour < 3; ++colour) {
-        const float value =
-            (values[(colour % channels * height + y) * width + x] - *darkest) / contrast;
-        rgb.push_back(
-            static_cast<std::uint8_t>(std::lround(255 * (value + tint * (kTint[colour] - value)))));
-      }
-    }
+  auto [darkest, brightest] = std::ranges::minmax(values);
+  if (preprocessing != nullptr && darkest > -0.01F && brightest < 1.01F)
+    std::tie(darkest, brightest) = std::pair(0.0F, 1.0F);
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    const float level = (values[i] - darkest) / std::max(brightest - darkest, 1e-20F);
+    image.bytes()[i % pixels * image.channels() + i / pixels] =
+        static_cast<std::uint8_t>(std::lround(255 * std::fmin(std::fmax(level, 0.0F), 1.0F)));
   }
-  return html::image(rgb, static_cast<int>(width), static_cast<int>(height), description);
+  if (std::min(image.height(), image.width()) <= kLargestSide) return image;
+  return resize(image, with_short_side(image.size(), kLargestSide));
 }
 
 }  // namespace vit::detail

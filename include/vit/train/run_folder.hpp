@@ -42,27 +42,29 @@ class RunFolder {
       require(resume, folder_, " already holds a run; resume it, or choose another folder");
     } else {
       // A run writes its checkpoint first, so these are not from an earlier try at this one.
-      for (const Path& file : {folder_ / kWeightsFile, folder_ / kConfigFile, report()}) {
+      for (const Path& file : {folder_ / kWeightsFile, folder_ / kConfigFile, report(), best()}) {
         require(!std::filesystem::exists(file), folder_, " already holds a ",
                 file.filename().string(), ", and no checkpoint to resume; choose another folder");
       }
     }
-    remove_partial_files();
+    remove_partial_files(folder_);
+    if (std::filesystem::is_directory(best())) remove_partial_files(best());
   }
 
   const Path& path() const { return folder_; }
   Path checkpoint() const { return folder_ / "checkpoint.safetensors"; }
   Path report() const { return folder_ / "report.html"; }
+  Path best() const { return folder_ / "best"; }
   bool has_checkpoint() const { return std::filesystem::exists(checkpoint()); }
 
  private:
   /// What a killed run was writing.
-  void remove_partial_files() const {
-    for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
+  void remove_partial_files(const Path& folder) const {
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       if (entry.path().extension() != AtomicFile::kExtension) continue;
-      const Path target = folder_ / entry.path().stem().stem();
+      const Path target = folder / entry.path().stem().stem();
       for (const Path& own :
-           {checkpoint(), report(), folder_ / kWeightsFile, folder_ / kConfigFile}) {
+           {checkpoint(), report(), folder / kWeightsFile, folder / kConfigFile}) {
         if (target == own) std::filesystem::remove(entry.path());
       }
     }

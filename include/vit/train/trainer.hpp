@@ -9,6 +9,7 @@
 #include "vit/train/evaluate.hpp"
 #include "vit/train/metrics.hpp"
 #include "vit/train/recipe.hpp"
+#include "vit/train/report.hpp"
 
 namespace vit {
 
@@ -28,6 +29,11 @@ struct FitOptions {
   const std::atomic<bool>* stop = nullptr;
   /// Called after each epoch and its checkpoint.
   std::function<void(const EpochMetrics&)> on_epoch{};
+  /// Treats the test set as a validation set: prints balanced accuracy and each class's recall, and
+  /// keeps the model of the `best_epoch` in `best/`.
+  bool keep_best = false;
+  /// More lines for the introduction and the report.
+  Facts facts{};
 };
 
 struct FitResult {

@@ -5,9 +5,11 @@
 #include <optional>
 
 #include "vit/train/checkpoint.hpp"
+#include "vit/train/metrics_file.hpp"
 #include "vit/train/progress.hpp"
 #include "vit/train/report.hpp"
 #include "vit/train/run_folder.hpp"
+#include "vit/train/scores.hpp"
 #include "vit/train/trainer.hpp"
 #include "vit/train/training_step.hpp"
 
@@ -18,12 +20,19 @@ namespace detail {
 class Run {
  public:
   Run(Layer& model, const Recipe& recipe, const Dataset& train, const Dataset* test,
-      const FitOptions& options)
-      : model_(model), recipe_(recipe), train_(train), test_(test), options_(options) {}
+      const FitOptions& options, Index classes)
+      : model_(model),
+        recipe_(recipe),
+        train_(train),
+        test_(test),
+        options_(options),
+        classes_(classes) {}
 
   FitResult run() {
     open_files();
+    name_the_classes();
     introduce();
+    if (state_.updates == 0) save_if_best();  // a run may have been killed just before it did
     model_.train();
     FitResult result{.folder = folder_ ? folder_->path() : Path{}};
     while (std::ssize(state_.history) < recipe_.epochs) {
@@ -43,6 +52,7 @@ class Run {
       result.test = evaluate(model_, *test_, recipe_.batch_size);
     result.history = state_.history;
     result.finished = true;
+    if (options_.keep_best && result.test) conclude(*result.test);
     if (folder_) save_results(*folder_, result);
     return result;
   }
@@ -56,49 +66,37 @@ class Run {
   }
   VisionTransformer* transformer() const { return dynamic_cast<VisionTransformer*>(&model_); }
 
-  /// A slip in the path of the metrics must not cost a model or a data set.
-  static void expect_replaceable_metrics(const Path& path) {
-    if (!std::filesystem::is_regular_file(path)) return;
-    InputFile file(path);
-    constexpr std::string_view kStart = R"({"epoch":)";
-    std::string start(std::min<std::uint64_t>(file.size(), kStart.size()), ' ');
-    file.read(start.data(), 0, start.size());
-    require(kStart.starts_with(start), path,
-            " holds something other than metrics; choose another file");
-  }
-
   void open_files() {
-    expect_replaceable_metrics(options_.metrics);
+    MetricsFile::expect_replaceable(options_.metrics);
     if (!options_.out.empty()) {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
       checkpoint_.emplace(folder_->checkpoint(), model_, optimizer_, recipe_, train_);
       if (folder_->has_checkpoint()) state_ = checkpoint_->load();
     }
-    if (options_.metrics.empty()) return;
-    metrics_file_ = os::open(options_.metrics, "w");
-    require_io(metrics_file_ != nullptr, "write", options_.metrics);
-    for (const EpochMetrics& metrics : state_.history) write_metrics(metrics);
+    if (!options_.metrics.empty()) metrics_file_.emplace(options_.metrics, state_.history);
   }
 
-  void write_metrics(const EpochMetrics& metrics) const {
-    if (metrics_file_ == nullptr) return;
-    const std::string line = to_text(to_json(metrics)) + '\n';
-    const bool written =
-        std::fputs(line.c_str(), metrics_file_.get()) >= 0 && std::fflush(metrics_file_.get()) == 0;
-    require_io(written, "write", options_.metrics);
+  void name_the_classes() {
+    VisionTransformer* const model = transformer();
+    if (model == nullptr) return;
+    if (class_names_.size() == model->labels().size()) model->set_labels(class_names_);
+    class_names_ = model->labels();
   }
 
   Facts facts() const {
     const std::string size =
         with_commas(count_parameters(model_.parameters()).total) + " parameters";
-    return {
+    const char* purpose = options_.keep_best ? " for validation" : " for testing";
+    Facts all{
         {"device", text(model_.device().description(), ", ", model_.precision(), ", ",
                         num_threads(), num_threads() == 1 ? " thread" : " threads")},
         {"model", transformer() != nullptr ? text(transformer()->config(), "; ", size) : size},
         {"recipe", text(recipe_)},
         {"data", with_commas(train_.size()) + " for training" +
-                     (test_ != nullptr ? ", " + with_commas(test_->size()) + " for testing" : "")}};
+                     (test_ != nullptr ? ", " + with_commas(test_->size()) + purpose : "")}};
+    all.insert(all.end(), options_.facts.begin(), options_.facts.end());
+    return all;
   }
 
   void introduce() {
@@ -127,11 +125,20 @@ class Run {
     const Index updates = recipe_.updates_an_epoch(train_.size());
     const WarmupCosine learning_rate = recipe_.learning_rates(train_.size());
     const Epoch epoch(train_.size(), recipe_.seed, epochs_done, true);
+    const auto samples_of = [&](Index batch) -> std::unique_ptr<UpdateSamples> {
+      if (batch >= updates) return nullptr;
+      const std::span<const Index> indices = epoch.batch(batch, recipe_.samples_an_update());
+      const RandomKey mix_key =
+          key_for(RandomUse::mix, recipe_.seed)[epochs_done * updates + batch];
+      return std::make_unique<UpdateSamples>(
+          train_, indices, Range{0, std::ssize(indices)},
+          UpdateSamples::Options{epoch.augmentation, recipe_.mix, mix_key, classes_});
+    };
+    auto next = samples_of(state_.updates);
     while (state_.updates < updates && (options_.stop == nullptr || !*options_.stop)) {
       const Index update = epochs_done * updates + state_.updates;
       optimizer_.set_lr(learning_rate(update));
-      step_.run(epoch.batch(state_.updates, recipe_.samples_an_update()), epoch.augmentation,
-                update);
+      step_.run(*std::exchange(next, samples_of(state_.updates + 1)), update);
       ++state_.updates;
       if (Clock::now() - noted > interval) {
         note_progress();
@@ -159,13 +166,15 @@ class Run {
       expect_finite("test loss", evaluation->loss);
       metrics.test_loss = evaluation->loss;
       metrics.test_accuracy = evaluation->accuracy;
+      metrics.test_balanced_accuracy = evaluation->balanced_accuracy();
     }
     RunState next{state_.history};
     next.history.push_back(metrics);
     save_checkpoint(next);
     state_ = std::move(next);
-    write_metrics(metrics);
-    progress_.after_epoch(metrics);
+    save_if_best();
+    if (metrics_file_) metrics_file_->write(metrics);
+    progress_.after_epoch(metrics, options_.keep_best);
     if (options_.on_epoch) options_.on_epoch(metrics);
     return evaluation;
   }
@@ -185,21 +194,37 @@ class Run {
          saved ? text("; the last good checkpoint is ", folder_->checkpoint()) : "");
   }
 
+  void save_model(const Path& folder) const {
+    if (transformer() != nullptr) return transformer()->save(folder);
+    create_folder(folder);
+    save_weights(model_, folder / kWeightsFile);
+  }
+
+  void save_if_best() const {
+    const History& history = state_.history;
+    if (options_.keep_best && folder_ && !history.empty() &&
+        &best_epoch(history) == &history.back())
+      save_model(folder_->best());
+  }
+
+  void conclude(const Evaluation& evaluation) {
+    const EpochMetrics& best = best_epoch(state_.history);
+    progress_.line(text("last    ", score_table(evaluation, class_names_), "best    epoch ",
+                        best.epoch, ", balanced ", percent(best.test_balanced_accuracy.value_or(0)),
+                        " (chosen on this set, so on the high side)",
+                        folder_ ? ", in " + folder_->best().string() : ""));
+  }
+
   void save_results(const RunFolder& folder, const FitResult& result) {
-    std::vector<std::string> names = train_.class_names();
-    if (VisionTransformer* const model = transformer()) {
-      if (names.size() == model->labels().size()) model->set_labels(names);
-      names = model->labels();
-      model->save(folder.path());
-    } else {
-      save_weights(model_, folder.path() / kWeightsFile);
-    }
+    save_model(folder.path());
     write_file(folder.report(), report_html({.facts = facts(),
                                              .history = result.history,
-                                             .class_names = names,
+                                             .class_names = class_names_,
                                              .test = test_,
                                              .evaluation = result.test ? &*result.test : nullptr,
-                                             .model = transformer()}));
+                                             .model = transformer(),
+                                             .train = &train_,
+                                             .validating = options_.keep_best}));
     progress_.line(text("saved the model and ", folder.report().filename().string(), " in ",
                         folder.path().string()));
   }
@@ -209,12 +234,14 @@ class Run {
   const Dataset& train_;
   const Dataset* test_;
   const FitOptions& options_;
+  Index classes_;
   Optimizer optimizer_ = recipe_.make_optimizer(model_);
   TrainingStep step_{model_, optimizer_, recipe_, train_};
   Progress progress_{options_.quiet, recipe_.epochs, train_.size()};
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;
-  os::File metrics_file_;
+  std::optional<MetricsFile> metrics_file_;
+  std::vector<std::string> class_names_ = train_.class_names();
   RunState state_;
 };
 
@@ -226,10 +253,11 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
           "Trainer: resume needs the folder `out`, not a new numbered one");
   require(count_parameters(model_.parameters()).trainable > 0,
           "Trainer: the model has no trainable parameter");
-  expect_class_weights("Trainer", recipe_.class_weights,
-                       check_data(model_, train, "the training set"));
+  require(!options.keep_best || test != nullptr, "Trainer: keep_best needs a set to validate on");
+  const Index classes = check_data(model_, train, "the training set");
+  expect_class_weights("Trainer", recipe_.class_weights, classes);
   if (test != nullptr) check_data(model_, *test, "the test set");
-  return detail::Run(model_, recipe_, train, test, options).run();
+  return detail::Run(model_, recipe_, train, test, options, classes).run();
 }
 
 }  // namespace vit

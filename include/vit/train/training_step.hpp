@@ -8,6 +8,7 @@
 #include "vit/train/batch_slices.hpp"
 #include "vit/train/recipe.hpp"
 #include "vit/train/recorded_step.hpp"
+#include "vit/train/update_samples.hpp"
 
 namespace vit {
 
@@ -37,25 +38,21 @@ class TrainingStep {
   }
 
   /// `update` is the number of updates before this one, which decides the dropout masks.
-  void run(std::span<const Index> indices, RandomKey augmentation, Index update) {
-    if (!share_out_the_loss(indices)) return;
+  void run(const UpdateSamples& samples, Index update) {
+    if (!share_out_the_loss(samples.indices())) return;
+    const Index count = std::ssize(samples.indices());
     const RandomKey dropout = key_for(RandomUse::dropout, recipe_.seed)[update];
     optimizer_.prepare_step();
-    if (recorded_ && std::ssize(indices) == recipe_.samples_an_update()) {
-      recorded_->run(load_batch(data_, indices, augmentation), dropout,
+    if (recorded_ && count == recipe_.samples_an_update()) {
+      recorded_->run(samples.load({0, count}), dropout,
                      [&](const Batch& batch, const RandomKey* key) {
-                       learn(std::ssize(indices), {.key = dropout, .key_on_device = key},
-                             [&](Index first, Index count) {
-                               return Batch{batch.images.slice(first, first + count),
-                                            batch.labels.slice(first, first + count)};
-                             });
+                       learn(count, {.key = dropout, .key_on_device = key},
+                             [&](Range part) { return batch.slice(part.begin, part.end); });
                      });
       return;
     }
     forget_graph();
-    learn(std::ssize(indices), {.key = dropout}, [&](Index first, Index count) {
-      return load_batch(data_, indices.subspan(first, count), augmentation);
-    });
+    learn(count, {.key = dropout}, [&](Range part) { return samples.load(part); });
   }
 
   /// Frees a GPU's recorded step. Call it before anything else changes the model or needs the
@@ -107,9 +104,8 @@ class TrainingStep {
     return true;
   }
 
-  /// The device's work for one update. `load(first, count)` gives a part of its samples.
-  void learn(Index samples, const TapeOptions& tape_options,
-             FunctionRef<Batch(Index, Index)> load) {
+  /// The device's work for one update. `load` gives a part of its samples.
+  void learn(Index samples, const TapeOptions& tape_options, FunctionRef<Batch(Range)> load) {
     const FlatParameters& flat = optimizer_.flat();
     const Backend& ops = model_.device().backend();
     run_parts(slices_, [&](int slice) {
@@ -120,12 +116,12 @@ class TrainingStep {
       const Range own = Range{0, samples}.piece(slice, slices_);
       TapeOptions options = tape_options;
       for (Index first = own.begin; first < own.end; first += samples_a_pass_) {
-        const auto [images, labels] = load(first, std::min(samples_a_pass_, own.end - first));
+        const auto [images, labels] = load({first, std::min(first + samples_a_pass_, own.end)});
         options.first_sample = first;
         Tape tape(options);
         const Tensor logits = model_.forward(images, tape);
-        require(logits.rank() == 2 && logits.dim(0) == labels.size(), "the model gives logits ",
-                logits.shape(), " for a batch of ", labels.size());
+        require(logits.rank() == 2 && logits.dim(0) == labels.dim(0), "the model gives logits ",
+                logits.shape(), " for a batch of ", labels.dim(0));
         const CrossEntropy result = ops.cross_entropy(
             logits, labels.to(model_.device()), class_weights_,
             static_cast<float>(recipe_.label_smoothing), static_cast<float>(samples));

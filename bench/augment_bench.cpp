@@ -1,0 +1,43 @@
+// Times reading, decoding and augmenting pictures on one core, for bench/peers/pictures.py.
+
+#include <chrono>
+#include <iostream>
+
+#include <vit/vit.hpp>
+
+#include "common/program.hpp"
+
+namespace {
+
+int run(CLI::App& app, int argc, char** argv) {
+  std::string folder;
+  std::string level = "full";
+  app.add_option("folder", folder)->required();
+  app.add_option("--augment", level)->check(CLI::IsMember({"none", "light", "full"}));
+  app.parse(argc, argv);
+
+  vit::Skipped skipped;
+  const std::vector<vit::Path> files = vit::find_pictures(folder, skipped);
+  vit::require(!files.empty(), "there are no pictures in ", folder);
+  using vit::Augmentation;
+  const Augmentation augmentation = level == "full"    ? Augmentation::full()
+                                    : level == "light" ? Augmentation::light()
+                                                       : Augmentation{};
+  const vit::Compose transform = augmentation.transform({.crop_share = 0.875}, 224);
+  for (int pass = 0; pass < 4; ++pass) {
+    const auto start = std::chrono::steady_clock::now();
+    for (const vit::Path& file : files) transform(vit::load_image(file));
+    const std::chrono::duration<double, std::milli> spent =
+        std::chrono::steady_clock::now() - start;
+    if (pass > 0) std::cout << spent.count() / static_cast<double>(files.size()) << '\n';
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run_program(
+      "augment_bench", "Prints the milliseconds a picture takes, for three passes over a folder.",
+      [&](CLI::App& app) { return run(app, argc, argv); });
+}

@@ -1,0 +1,157 @@
+// Runs a Vision Transformer on pictures: labels, embeddings and attention maps.
+
+#include <iostream>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <vit/vit.hpp>
+
+#include "classify_output.hpp"
+#include "common/hub.hpp"
+#include "common/interrupt.hpp"
+#include "common/program.hpp"
+
+namespace {
+
+using vit::Index;
+using vit::Path;
+using vit::Tensor;
+
+struct Classifier {
+  vit::VisionTransformer& model;
+  examples::AnswerFormat format;
+  std::optional<examples::NpyWriter> embeddings{};
+  std::optional<examples::AttentionWriter> attention{};
+  Index failures = 0;
+
+  void report(const std::string& problem) {
+    std::cout.flush();
+    std::cerr << "classify: " << problem << '\n';
+    ++failures;
+  }
+
+  std::vector<Path> expand_folders(const std::vector<std::string>& arguments) {
+    std::vector<Path> files;
+    for (const std::string& argument : arguments) {
+      try {
+        std::error_code ignored;
+        vit::Skipped skipped;
+        const auto found = std::filesystem::is_directory(argument, ignored)
+                               ? vit::find_pictures(argument, skipped)
+                               : std::vector<Path>{argument};
+        vit::require(!found.empty(), "there are no pictures in ", Path(argument));
+        files.insert(files.end(), found.begin(), found.end());
+      } catch (const vit::Error& error) {
+        report(error.what());
+      }
+    }
+    return files;
+  }
+
+  /// Decodes the files in parallel, and takes those that can be read through the model together.
+  void run(std::span<const Path> files) {
+    std::vector<Tensor> inputs(files.size());
+    std::vector<std::string> errors(files.size());
+    vit::parallel_each(std::ssize(files), [&](Index i) {
+      try {
+        inputs[i] = model.preprocess(files[i]);
+      } catch (const vit::Error& error) {
+        errors[i] = error.what();
+      }
+    });
+    std::vector<std::size_t> readable;
+    for (std::size_t i = 0; i < files.size(); ++i)
+      inputs[i].defined() ? readable.push_back(i) : report(errors[i]);
+    if (readable.empty()) return;
+
+    const Index count = std::ssize(readable);
+    const Tensor batch = Tensor::empty(inputs[readable[0]].shape().with(0, count));
+    for (Index row = 0; row < count; ++row)
+      batch.slice(row, row + 1).copy_from(inputs[readable[row]]);
+    const Tensor embedded = model.embed(batch);
+    const Tensor logits = model.labels().empty() ? Tensor{} : model.head().forward(embedded);
+    const std::vector<float> all_embeddings = embedded.to_vector();
+    const std::vector<float> all_logits =
+        logits.defined() ? logits.to_vector() : std::vector<float>{};
+    const std::vector<float> all_probabilities =
+        logits.defined() ? vit::softmax(logits).to_vector() : std::vector<float>{};
+
+    for (Index row = 0; row < count; ++row) {
+      const auto own = [&](std::span<const float> all) {
+        return all.subspan(row * (all.size() / count), all.size() / count);
+      };
+      answer({files[readable[row]], own(all_embeddings), own(all_logits), own(all_probabilities)},
+             inputs[readable[row]]);
+    }
+    std::cout.flush();
+  }
+
+  void answer(const examples::Answer& answer, const Tensor& input) {
+    const auto finite = [](std::span<const float> values) {
+      return std::all_of(values.begin(), values.end(),
+                         [](float value) { return std::isfinite(value); });
+    };
+    if (!finite(answer.embedding) || !finite(answer.logits))
+      return report(vit::text("the model's output for ", answer.file, " is not finite"));
+    std::cout << format(answer, model.labels());
+    if (embeddings) embeddings->add(answer.embedding);
+    if (attention) attention->write(answer.file, input);
+  }
+};
+
+int classify(CLI::App& app, int argc, char** argv) {
+  std::string model_name;
+  std::vector<std::string> pictures;
+  std::string npy_file;
+  std::string attention_folder;
+  vit::ImageSize size;
+  examples::AnswerFormat format;
+  examples::DeviceFlags device;
+  app.add_option("pictures", pictures, "JPEG, PNG, BMP or GIF files, or folders of them")
+      ->required();
+  app.add_option("--model", model_name, "A model's folder, or its name on the Hugging Face hub")
+      ->required();
+  app.add_option("--top", format.top, "How many classes to print; default: 5")
+      ->check(CLI::Range(1, vit::ViTConfig::kLargestSize));
+  app.add_flag("--json", format.json, "Print a line of JSON for each picture");
+  app.add_flag("--logits", format.logits, "Print the logits too");
+  app.add_flag("--embed", format.embedding, "Print the embedding too: what the head sees");
+  app.add_option("--embed-out", npy_file,
+                 "A .npy file that gets an embedding for each picture printed");
+  app.add_option("--attention", attention_folder, "A folder that gets heat maps of the attention");
+  examples::add_size_option(app, size, "Another input size than the model's own");
+  device.add_to(app);
+  app.parse(argc, argv);
+  vit::set_num_threads(device.threads);
+  vit::require(npy_file.empty() || npy_file.ends_with(".npy"), "--embed-out: ", npy_file,
+               " does not end in .npy");
+
+  auto model = vit::VisionTransformer::load(examples::find_model(model_name));
+  const bool wants_features = format.embedding || !npy_file.empty() || !attention_folder.empty();
+  vit::require(
+      !model.labels().empty() || (wants_features && !format.logits), model_name,
+      " has no head, so no classes and no logits; use --embed, or train a head with image_train");
+  if (size != 0) model.set_image_size(size);
+  device.place(model);
+
+  const examples::InterruptFlag interrupt;
+  Classifier classifier{model, format};
+  if (!npy_file.empty()) classifier.embeddings.emplace(npy_file, model.config().feature_dim());
+  if (!attention_folder.empty()) classifier.attention.emplace(attention_folder, model);
+  const std::vector<Path> files = classifier.expand_folders(pictures);
+  const std::size_t batch = model.device().is_host() ? 4 * device.threads : 64;
+  for (std::size_t first = 0; first < files.size() && std::cout; first += batch) {
+    classifier.run(std::span(files).subspan(first, std::min(batch, files.size() - first)));
+    if (interrupt.raised()) return examples::InterruptFlag::kExitStatus;
+  }
+  if (classifier.embeddings && std::cout) classifier.embeddings->commit();
+  return classifier.failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run_program("classify", "Runs a Vision Transformer on pictures.",
+                               [&](CLI::App& app) { return classify(app, argc, argv); });
+}

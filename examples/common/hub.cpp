@@ -1,0 +1,190 @@
+#include "hub.hpp"
+
+#include <chrono>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include <vit/models/model_folder.hpp>
+
+#include "http.hpp"
+
+namespace examples {
+namespace {
+
+namespace fs = std::filesystem;
+using vit::Path;
+
+std::string variable(const char* name, const std::string& fallback = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+Path cache_folder() {
+  const std::string caches =
+      variable("XDG_CACHE_HOME", variable("HOME", variable("USERPROFILE", ".")) + "/.cache");
+  return variable("HF_HUB_CACHE", variable("HF_HOME", caches + "/huggingface") + "/hub");
+}
+
+/// One that can stand in a URL and in a path as it is.
+bool is_plain_word(std::string_view word) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  return !word.empty() && word.front() != '.' && std::all_of(word.begin(), word.end(), plain);
+}
+
+/// On a terminal a bar; elsewhere a line for each large file.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string name) : name_(std::move(name)) {}
+  ~ProgressBar() {
+    if (shown_ >= 0 && terminal_) std::cerr << '\n';
+  }
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  void show(std::uint64_t done, std::uint64_t total) {
+    if (total < 1'000'000) return;
+    const auto percent = static_cast<int>(100 * std::min(done, total) / total);
+    if (shown_ == percent || (shown_ >= 0 && !terminal_)) return;
+    shown_ = percent;
+    const std::string size = vit::text(total / 1'000'000, " MB");
+    std::cerr << (terminal_
+                      ? vit::text('\r', name_, " [", std::string(percent / 5, '#'),
+                                  std::string(20 - percent / 5, '.'), "] ", percent, "% of ", size)
+                      : vit::text("downloading ", name_, ", ", size, '\n'));
+  }
+
+ private:
+  std::string name_;
+  bool terminal_ = vit::os::is_terminal(stderr);
+  int shown_ = -1;
+};
+
+/// One model's place in the cache, in the layout that Python's huggingface_hub shares:
+/// `refs/main` names a commit, and `snapshots/COMMIT` has its files.
+class CachedModel {
+ public:
+  CachedModel(const std::string& owner, const std::string& model)
+      : name_(owner + '/' + model), root_(cache_folder() / ("models--" + owner + "--" + model)) {
+    if (!fs::exists(reference())) return;
+    std::istringstream(vit::read_file(reference(), 256)) >> commit_;
+    vit::require(is_plain_word(commit_), reference(), " is damaged; remove it");
+    revision_ = commit_;
+  }
+
+  Path complete() {
+    const bool is_new = commit_.empty();
+    vit::fetch_model_files(name_, [&](const std::string& file) { return fetch(file); });
+    if (is_new) {
+      vit::create_folder(reference().parent_path());
+      vit::write_file(reference(), commit_);
+    }
+    return snapshot();
+  }
+
+ private:
+  Path reference() const { return root_ / "refs" / "main"; }
+  Path snapshot() const { return root_ / "snapshots" / commit_; }
+  Path absence_marker(const std::string& file) const {
+    return root_ / ".no_exist" / commit_ / file;
+  }
+  bool is_known(const std::string& file) const {
+    return !commit_.empty() &&
+           (fs::exists(snapshot() / file) || fs::exists(absence_marker(file)) ||
+            (file == "model.safetensors" && fs::exists(snapshot() / (file + ".index.json"))));
+  }
+
+  std::optional<Path> fetch(const std::string& file) {
+    vit::require(is_plain_word(file), name_, " has a file with a strange name");
+    if (!is_known(file)) lock();
+    if (!is_known(file)) download(file);  // unless the process that had the lock just did
+    return fs::exists(snapshot() / file) ? std::optional(snapshot() / file) : std::nullopt;
+  }
+
+  void lock() {
+    if (lock_ != nullptr) return;
+    const std::string offline = variable("HF_HUB_OFFLINE", "0");
+    vit::require(offline == "0" || offline == "false" || offline == "False", name_,
+                 " is no folder, and not whole in ", cache_folder(), ", and HF_HUB_OFFLINE is set");
+    vit::create_folder(workshop());
+    lock_ = vit::os::open(workshop() / "vit.lock", "a");
+    vit::require_io(lock_ != nullptr, "write in", workshop());
+    for (bool said = false; !vit::os::try_lock(lock_.get()); said = true) {
+      if (!said) std::cerr << "waiting for another download of " << name_ << '\n';
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+    for (const auto& entry : fs::directory_iterator(workshop())) {  // what a killed process left
+      if (entry.path().extension() == vit::AtomicFile::kExtension) fs::remove(entry.path());
+    }
+  }
+
+  /// Where files are until they are whole.
+  Path workshop() const { return cache_folder() / ".locks" / root_.filename(); }
+
+  void download(const std::string& file) {
+    std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
+    if (endpoint.ends_with('/')) endpoint.pop_back();
+    const std::string url = vit::text(endpoint, '/', name_, "/resolve/", revision_, '/', file);
+    vit::AtomicFile output(workshop() / file);
+    ProgressBar bar(file);
+    Response response =
+        http_get({.url = url,
+                  .most_bytes = std::uint64_t{1} << (file.ends_with(".json") ? 24 : 37),
+                  .token = variable("HF_TOKEN"),
+                  .on_progress = [&](auto done, auto total) { bar.show(done, total); }},
+                 output);
+    if (response.status == 404 && file != "config.json") {
+      vit::create_folder(absence_marker(file).parent_path());
+      return vit::write_file(absence_marker(file), "");
+    }
+    const bool refused = response.status == 401 || response.status == 403 || response.status == 404;
+    vit::require(response.status == 200,
+                 refused ? name_ +
+                               " is no folder, and the hub gives no such model (a private or gated "
+                               "one needs HF_TOKEN): "
+                         : "cannot download ",
+                 url, " answers ", response.status);
+
+    // The hub tags a large file with its SHA-256.
+    const std::string tag = response.headers.contains("x-linked-etag")
+                                ? response.headers["x-linked-etag"]
+                                : response.headers["etag"];
+    const bool has_hash = tag.size() == 66 && file.ends_with(".safetensors") &&
+                          tag.find_first_not_of("\"0123456789abcdef") == std::string::npos;
+    vit::require(!has_hash || tag.substr(1, 64) == response.sha256, url,
+                 " arrived damaged: its SHA-256 is ", response.sha256, ", not ", tag);
+
+    const std::string commit =
+        response.headers.emplace("x-repo-commit", commit_.empty() ? "main" : commit_).first->second;
+    vit::require(is_plain_word(commit) && (commit_.empty() || commit == commit_), name_,
+                 " changed during its download; try again");
+    commit_ = commit;
+    vit::create_folder(snapshot());
+    output.finish();
+    fs::rename(output.partial_path(), snapshot() / file);
+  }
+
+  std::string name_;
+  Path root_;
+  std::string commit_;
+  std::string revision_ = "main";
+  vit::os::File lock_;
+};
+
+}  // namespace
+
+Path find_model(const std::string& name) {
+  if (fs::is_directory(name)) return name;
+  vit::require(!fs::exists(name), Path(name),
+               " is a file; a model is a folder with config.json and model.safetensors");
+  const std::size_t slash = name.find('/');
+  const std::string owner = name.substr(0, slash);
+  const std::string model = slash == std::string::npos ? "" : name.substr(slash + 1);
+  vit::require(is_plain_word(owner) && is_plain_word(model), "there is no folder ", Path(name),
+               ", and that is not a hub name such as google/vit-base-patch16-224");
+  return CachedModel(owner, model).complete();
+}
+
+}  // namespace examples

@@ -1,0 +1,120 @@
+/// The flags of `image_train`.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/training.hpp"
+#include "image_presets.hpp"
+
+namespace examples {
+
+struct ImageFlags {
+  std::string data;
+  std::optional<double> validation_share;
+  bool verify = true;
+  std::string model;
+  std::string config_file;
+  vit::ViTConfig config;
+  vit::ImageSize image_size;
+  bool freeze = false;
+  bool eval_only = false;
+  std::string resize;
+  std::string augment;
+  std::vector<std::string> class_weights;
+  ImagePreset preset;
+
+  void add_to(CLI::App& app) {
+    app.add_option(
+           "--data", data,
+           "A folder for each class, perhaps under train/ and val/; or CIFAR-10's binary files")
+        ->required();
+    CLI::Option* pretrained = app.add_option(
+        "--model", model, "A model to fine-tune: its folder, or its name on the Hugging Face hub");
+    app.add_option("--config", config_file,
+                   "A JSON file that describes a model to train from scratch")
+        ->excludes(pretrained);
+    app.add_flag("--freeze", freeze, "Train the head alone")->needs(pretrained);
+    app.add_flag("--eval-only", eval_only,
+                 "Score the model on the validation pictures, and train nothing")
+        ->needs(pretrained);
+    app.add_option("--resize", resize,
+                   "How a picture gets the model's shape; default: the model's own way, or crop")
+        ->check(CLI::IsMember({"crop", "stretch", "pad"}));
+    add_size_option(app, image_size, "Another input size than the model's own");
+    app.add_option("--val-share", validation_share,
+                   "Of each class, held out where there is no val/; default: 0.2");
+    app.add_flag("--verify,!--no-verify", verify,
+                 "Decode every picture first, to leave out damaged ones; default: yes");
+    app.add_option("--class-weights", class_weights,
+                   "'balanced', or a number for each class in the order of their names")
+        ->delimiter(',');
+
+    for (CLI::Option* flag : add_model_flags(app, config).get_options()) {
+      if (!flag->check_lname("dropout") && !flag->check_lname("drop-path") &&
+          !flag->check_lname("help"))
+        flag->excludes(pretrained);
+    }
+    add_recipe_flags(app, preset.recipe);
+
+    vit::Augmentation& values = preset.augmentation;
+    CLI::App& group = *app.add_option_group("Augmentation", "The values override the level.");
+    group.add_option("--augment", augment, "Default: light for fine-tuning, and full from scratch")
+        ->check(CLI::IsMember({"none", "light", "full"}));
+    group.add_option("--crop-scale", values.crop_scale,
+                     "The least share of the area that a crop keeps");
+    group.add_option("--flip", values.flip, "The chance of a mirror image");
+    group.add_option("--jitter", values.jitter, "Of brightness, contrast and saturation");
+    group.add_option("--hue", values.hue, "The largest change of hue, in turns");
+    group.add_option("--rotate", values.rotation, "The largest rotation, in degrees");
+    group.add_option("--erasing", values.erasing, "The chance of an erased box");
+    app.callback([this] {
+      vit::require(!model.empty() || !config_file.empty(),
+                   "give --model to fine-tune, or --config to train from scratch");
+    });
+  }
+
+  /// Sets `preset` and `config` to what the other flags imply.
+  void choose_preset(bool is_cifar) {
+    const ImagePreset from_scratch = is_cifar ? cifar_preset() : from_scratch_preset();
+    preset = model.empty() ? from_scratch : freeze ? frozen_preset() : fine_tuning_preset();
+    if (augment == "full") preset.augmentation = from_scratch.augmentation;
+    if (augment == "light") preset.augmentation = vit::Augmentation::light();
+    if (augment == "none") preset.augmentation = {};
+    if (augment == "none" || augment == "light") preset.recipe.mix = {};
+    if (config_file.empty()) return;
+    config = vit::TransformerBuilder::from_file(
+                 config_file,
+                 is_cifar ? vit::ViTConfig{.image_size = 32, .patch_size = 4} : vit::ViTConfig{})
+                 .config();
+  }
+
+  /// The two model flags that a trained model can take too.
+  void set_dropout_of(vit::VisionTransformer& transformer, const CLI::App& app) const {
+    transformer.set_dropout(
+        app.count("--dropout") > 0 ? config.dropout : transformer.config().dropout,
+        app.count("--drop-path") > 0 ? config.drop_path : transformer.config().drop_path);
+  }
+
+  /// By label, which need not be the order of the names.
+  std::vector<float> class_weights_for(const vit::Dataset& training) const {
+    const std::vector<std::string> names = training.class_names();
+    if (class_weights.empty()) return {};
+    if (class_weights == std::vector<std::string>{"balanced"})
+      return vit::balanced_class_weights(training, std::ssize(names));
+    vit::require(class_weights.size() == names.size(), "--class-weights needs 'balanced', or ",
+                 names.size(), " numbers");
+    std::vector<std::string> sorted = names;
+    std::sort(sorted.begin(), sorted.end());
+    std::vector<float> weights;
+    for (const std::string& name : names) {
+      const std::string& given =
+          class_weights[std::lower_bound(sorted.begin(), sorted.end(), name) - sorted.begin()];
+      vit::require(CLI::detail::lexical_cast(given, weights.emplace_back()),
+                   "--class-weights: ", given, " is not a number");
+    }
+    return weights;
+  }
+};
+
+}  // namespace examples

@@ -1,0 +1,131 @@
+// Trains or fine-tunes a Vision Transformer on folders of pictures, or on CIFAR-10.
+
+#include <algorithm>
+#include <iostream>
+#include <string>
+
+#include <vit/vit.hpp>
+
+#include "common/hub.hpp"
+#include "common/training.hpp"
+#include "image_flags.hpp"
+
+namespace {
+
+using examples::ImageFlags;
+
+vit::VisionTransformer new_model(const ImageFlags& flags, const vit::ImageSet& data) {
+  vit::ViTConfig config = flags.config;
+  config.num_classes = static_cast<int>(data.train.class_names.size());
+  if (flags.image_size != 0) config.set_input_size(flags.image_size);
+  vit::require(config.in_channels == 1 || config.in_channels == 3,
+               "pictures have 1 or 3 channels, not the config's ", config.in_channels);
+  vit::VisionTransformer model(config);
+  vit::Preprocessing preprocessing{.crop_share = data.is_cifar ? 1 : 0.875};
+  if (config.in_channels == 1) preprocessing.mean = preprocessing.deviation = {0.5};
+  model.set_preprocessing(preprocessing);
+  return model;
+}
+
+/// The model keeps its head if the data has the same classes, or for `--eval-only` some of them.
+void match_classes(vit::VisionTransformer& model, vit::ImageSet& data, const ImageFlags& flags) {
+  const std::vector<std::string>& classes = data.train.class_names;
+  if (!flags.eval_only && !std::ranges::is_permutation(classes, model.labels()))
+    return model.reset_head(classes);
+  vit::require(!model.labels().empty(), flags.model,
+               " has no head, so there is nothing to evaluate");
+  const std::string whose = "the labels of " + flags.model;
+  data.validation = data.validation.relabelled(model.labels(), whose);
+  if (!flags.eval_only) data.train = data.train.relabelled(model.labels(), whose);
+}
+
+void choose_resize(vit::VisionTransformer& model, vit::ResizeMode mode) {
+  vit::Preprocessing preprocessing = model.preprocessing();
+  if (mode == vit::ResizeMode::crop && preprocessing.resize == mode) return;
+  preprocessing.resize = mode;
+  preprocessing.crop_share = mode == vit::ResizeMode::crop ? 0.875 : 1;
+  model.set_preprocessing(preprocessing);
+}
+
+vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
+  const bool scores_all = flags.eval_only && !flags.validation_share;
+  vit::ImageSet data = vit::load_image_set(
+      flags.data, {scores_all ? 0 : flags.validation_share.value_or(0.2), flags.verify, format});
+  for (const std::string& problem : data.skipped.unreadable)
+    std::cerr << "image_train: skipped: " << problem << '\n';
+  if (scores_all && !data.has_own_split) {
+    std::cout << "scoring every picture; if the model was trained on this folder, --val-share 0.2 "
+                 "scores those held out\n";
+    data.validation = data.train;
+  }
+  vit::require(flags.eval_only || data.train.class_names.size() > 1, flags.data,
+               " has only the class \"", data.train.class_names.front(), "\"; training needs two");
+  vit::require(data.validation.size() > 0, flags.data,
+               " has too few pictures to hold any out; a class needs two");
+  return data;
+}
+
+std::string describe(const vit::Skipped& skipped) {
+  return vit::text(skipped.hidden + skipped.other + std::ssize(skipped.unreadable), ": ",
+                   skipped.hidden, " hidden, ", skipped.other, " not pictures, ",
+                   skipped.unreadable.size(), " unusable");
+}
+
+int train(CLI::App& app, int argc, char** argv) {
+  ImageFlags flags;
+  examples::RunFlags run;
+  flags.add_to(app);
+  run.add_to(app);
+  app.parse(argc, argv);
+  vit::set_num_threads(run.threads);
+
+  std::optional<vit::VisionTransformer> loaded;
+  if (!flags.model.empty())
+    loaded = vit::VisionTransformer::load(examples::find_model(flags.model));
+  vit::ImageSet data =
+      load_data(flags, loaded ? loaded->preprocessing().format_to_load() : vit::PixelFormat::rgb);
+  flags.choose_preset(data.is_cifar);
+  app.parse(argc, argv);  // again, so that the flags override the preset
+
+  vit::Recipe& recipe = flags.preset.recipe;
+  vit::manual_seed(recipe.seed);
+  if (loaded) match_classes(*loaded, data, flags);
+  vit::VisionTransformer model = loaded ? std::move(*loaded) : new_model(flags, data);
+  if (flags.image_size != 0) model.set_image_size(flags.image_size);
+  if (!flags.resize.empty())
+    choose_resize(model,
+                  vit::from_name<vit::ResizeMode>(flags.resize).value_or(vit::ResizeMode::crop));
+  flags.set_dropout_of(model, app);
+  if (flags.freeze) {
+    model.freeze();
+    model.head().unfreeze();
+  }
+  run.place(model);
+
+  const vit::ImageSize size = model.config().input_size();
+  const vit::ImageDataset validation(data.validation,
+                                     vit::Augmentation{}.transform(model.preprocessing(), size));
+  if (flags.eval_only) {
+    std::cout << "skipped " << describe(data.skipped) << '\n'
+              << vit::score_table(vit::evaluate(model, validation, recipe.batch_size),
+                                  model.labels());
+    return 0;
+  }
+  const vit::ImageDataset training(
+      data.train, flags.preset.augmentation.transform(model.preprocessing(), size));
+  recipe.class_weights = flags.class_weights_for(training);
+  return run.fit(model, recipe, training, validation,
+                 {.keep_best = true,
+                  .facts = {{"skipped", describe(data.skipped)},
+                            {"classes", vit::text(model.labels().size())},
+                            {"resize", vit::text(model.preprocessing().resize)},
+                            {"augment", vit::text(flags.preset.augmentation)}}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return examples::run_program("image_train",
+                               "Trains or fine-tunes a Vision Transformer on pictures.",
+                               [&](CLI::App& app) { return train(app, argc, argv); });
+}

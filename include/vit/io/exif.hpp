@@ -1,0 +1,129 @@
+/// Which way up a picture is stored, which stb_image does not read.
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+
+#include "vit/core/image.hpp"
+
+namespace vit::exif {
+
+/// Bytes that may be cut short or damaged: whatever lies past their end reads as nothing, or 0.
+struct Bytes {
+  std::string_view all;
+  bool big_endian = true;
+
+  std::string_view part(std::uint64_t at, std::uint64_t count = std::string_view::npos) const {
+    return all.substr(std::min<std::uint64_t>(at, all.size()), count);
+  }
+
+  std::uint64_t number(std::uint64_t at, std::size_t count) const {
+    const std::string_view digits = part(at, count);
+    std::uint64_t value = 0;
+    for (std::size_t i = 0; digits.size() == count && i < count; ++i)
+      value = value << 8 | static_cast<unsigned char>(digits[big_endian ? i : count - 1 - i]);
+    return value;
+  }
+};
+
+/// Calls `visit(marker, content)` for each segment of a JPEG file that comes before the pixels.
+template <class Visit>
+void for_each_jpeg_segment(std::string_view file, const Visit& visit) {
+  constexpr std::uint64_t kStartOfScan = 0xda;
+  const Bytes bytes{file};
+  for (std::uint64_t at = 2; at + 4 <= file.size();) {
+    const std::uint64_t marker = bytes.number(at + 1, 1);
+    if (bytes.number(at, 1) != 0xff || marker == 0xff) {  // padding
+      ++at;
+      continue;
+    }
+    const std::uint64_t length = bytes.number(at + 2, 2);
+    if (marker == kStartOfScan || length < 2) return;
+    visit(marker, bytes.part(at + 4, length - 2));
+    at += 2 + length;
+  }
+}
+
+/// Calls `visit(type and content, checksum)` for each chunk of a PNG file.
+template <class Visit>
+void for_each_png_chunk(std::string_view file, const Visit& visit) {
+  const Bytes bytes{file};
+  for (std::uint64_t at = 8; at + 12 + bytes.number(at, 4) <= file.size();) {
+    const std::uint64_t length = bytes.number(at, 4);
+    if (bytes.part(at + 4, 4) == "IEND") return;
+    visit(bytes.part(at + 4, 4 + length), bytes.number(at + 8 + length, 4));
+    at += 12 + length;
+  }
+}
+
+/// From EXIF's TIFF structure, or 0 if it has none.
+inline std::uint64_t orientation_in_tiff(std::string_view tiff) {
+  constexpr std::uint64_t kOrientationTag = 0x112;
+  constexpr std::uint64_t kLong = 4;
+  const Bytes bytes{tiff, tiff.starts_with("MM")};
+  const std::uint64_t directory = bytes.number(4, 4);
+  for (std::uint64_t i = 0; i < bytes.number(directory, 2); ++i) {
+    const std::uint64_t entry = directory + 2 + 12 * i;  // tag, type, count, value
+    if (entry >= tiff.size()) break;
+    if (bytes.number(entry, 2) == kOrientationTag)
+      return bytes.number(entry + 8, bytes.number(entry + 2, 2) == kLong ? 4 : 2);
+  }
+  return 0;
+}
+
+/// 1 for upright, to 8. As in Pillow, XMP's word counts where EXIF has none.
+inline int orientation(std::string_view file) {
+  using namespace std::string_view_literals;
+  std::uint64_t in_exif = 0;
+  std::uint64_t in_xmp = 0;
+  const auto read = [&](std::string_view content, std::string_view exif_start) {
+    if (in_exif == 0 && content.starts_with(exif_start))
+      in_exif = orientation_in_tiff(content.substr(exif_start.size()));
+    for (const std::string_view key : {"tiff:Orientation=\"", "tiff:Orientation>"}) {
+      if (const std::size_t at = content.find(key); at != std::string_view::npos)
+        in_xmp = Bytes{content}.number(at + key.size(), 1) - '0';
+    }
+  };
+  if (file.starts_with("\xff\xd8")) {
+    for_each_jpeg_segment(file, [&](std::uint64_t marker, std::string_view content) {
+      if (marker == 0xe1) read(content, "Exif\0\0"sv);
+    });
+  } else if (file.starts_with("\x89PNG")) {
+    for_each_png_chunk(file, [&](std::string_view chunk, std::uint64_t /*checksum*/) {
+      if (chunk.starts_with("eXIf") || chunk.starts_with("iTXt")) read(chunk, "eXIf");
+    });
+  }
+  const std::uint64_t found = in_exif != 0 ? in_exif : in_xmp;
+  return found >= 1 && found <= 8 ? static_cast<int>(found) : 1;
+}
+
+inline Image upright(const ImageView& stored, int orientation) {
+  if (orientation == 1) return Image(stored);
+  // 5 to 8 are 1 to 4 with the axes swapped first. Mirrors are along the stored axes.
+  const bool swaps = orientation > 4;
+  const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool mirrors_y =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const int channels = stored.channels();
+  const std::uint8_t* corner = stored.row(mirrors_y ? stored.height() - 1 : 0) +
+                               (mirrors_x ? stored.row_bytes() - channels : 0);
+  Index across = mirrors_x ? -channels : channels;
+  Index down = mirrors_y ? -stored.stride() : stored.stride();
+  if (swaps) std::swap(across, down);
+
+  Image image(swaps ? ImageSize(stored.width(), stored.height()) : stored.size(), stored.format());
+  constexpr Index kBand = 64;  // columns: their rows of the source stay in cache
+  for (Index left = 0; left < image.width(); left += kBand) {
+    const Index right = std::min(left + kBand, image.width());
+    for (Index y = 0; y < image.height(); ++y) {
+      std::uint8_t* to = image.row(y) + left * channels;
+      for (Index x = left; x < right; ++x) {
+        for (int channel = 0; channel < channels; ++channel)
+          *to++ = corner[y * down + x * across + channel];
+      }
+    }
+  }
+  return image;
+}
+
+}  // namespace vit::exif

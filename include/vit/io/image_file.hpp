@@ -1,0 +1,41 @@
+/// JPEG, PNG, BMP and GIF files. The content decides the kind, not the name.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "vit/core/api.hpp"
+#include "vit/core/file.hpp"
+#include "vit/core/image.hpp"
+
+namespace vit {
+
+inline constexpr std::uint64_t kMostImageFileBytes = std::uint64_t{1} << 30;
+
+/// Whether a file that starts so is of a kind that `decode_image` reads.
+inline bool starts_like_an_image(std::string_view bytes) {
+  return bytes.starts_with("\xff\xd8\xff") || bytes.starts_with("\x89PNG") ||
+         bytes.starts_with("GIF8") || bytes.starts_with("BM");
+}
+
+/// The picture in a file's bytes, turned upright as its EXIF data says. Of 16 bits the upper 8 are
+/// kept, and of an animation the first frame. `source` names the bytes in errors.
+VIT_API Image decode_image(std::string_view bytes, PixelFormat format = PixelFormat::rgb,
+                           const std::string& source = "the picture");
+
+inline Image load_image(const Path& path, PixelFormat format = PixelFormat::rgb) {
+  return decode_image(read_file(path, kMostImageFileBytes), format, text(path));
+}
+
+VIT_API std::string encode_png(const ImageView& image);
+VIT_API std::string encode_jpeg(const ImageView& image, int quality = 85);
+
+inline void save_png(const ImageView& image, const Path& path) {
+  write_file(path, encode_png(image));
+}
+
+}  // namespace vit
+
+#ifndef VIT_COMPILED
+#include "vit/io/image_file.impl.hpp"
+#endif

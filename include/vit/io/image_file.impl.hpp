@@ -1,0 +1,116 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include <zlib.h>
+
+#include "vit/io/exif.hpp"
+#include "vit/io/image_file.hpp"
+#include "vit/io/stb.hpp"
+
+namespace vit {
+namespace detail {
+
+/// Feeds stb, and notes if it wants more than there is: stb itself would go on with zeros.
+struct ImageStream {
+  std::string_view rest;
+  bool ran_dry = false;
+
+  static int read(void* self, char* to, int wanted) {
+    auto& stream = *static_cast<ImageStream*>(self);
+    const std::size_t count = stream.rest.copy(to, wanted);
+    stream.rest.remove_prefix(count);
+    if (count == 0 && wanted > 0) stream.ran_dry = true;
+    return static_cast<int>(count);
+  }
+  static void skip(void* self, int count) {
+    auto& stream = *static_cast<ImageStream*>(self);
+    stream.rest = exif::Bytes{stream.rest}.part(static_cast<std::uint64_t>(count));
+  }
+  static int at_end(void* self) { return static_cast<ImageStream*>(self)->rest.empty() ? 1 : 0; }
+};
+
+/// Refuses the files for which stb would give wrong pixels and no error.
+inline void expect_decodable(std::string_view bytes, const std::string& source) {
+  require(!bytes.empty(), source, " is empty");
+  require(starts_like_an_image(bytes), source, " is not a JPEG, PNG, BMP or GIF picture");
+  if (bytes.starts_with("\x89PNG")) {
+    exif::for_each_png_chunk(bytes, [&](std::string_view chunk, std::uint64_t checksum) {
+      const bool critical = chunk[0] < 'a';
+      require(!critical || crc32_z(0, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size()) ==
+                               checksum,
+              source, " is damaged: a chunk does not match its checksum");
+    });
+  } else if (bytes.starts_with("\xff\xd8")) {
+    bool four_inks = false;
+    bool says_which = false;
+    exif::for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
+      if (marker >= 0xc0 && marker <= 0xc2) four_inks = exif::Bytes{content}.number(5, 1) == 4;
+      if (marker == 0xee && content.starts_with("Adobe")) says_which = true;
+    });
+    require(!four_inks || says_which, source,
+            " has four channels, and no Adobe marker that says what they are");
+  }
+}
+
+inline void append_to_string(void* to, void* bytes, int count) {
+  static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), count);
+}
+
+}  // namespace detail
+
+VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std::string& source) {
+  using detail::ImageStream;
+  static constexpr stb::stbi_io_callbacks kStream{ImageStream::read, ImageStream::skip,
+                                                  ImageStream::at_end};
+  detail::expect_decodable(bytes, source);
+
+  int width = 0;
+  int height = 0;
+  int stored_channels = 0;
+  ImageStream stream{bytes};
+  if (stb::stbi_info_from_callbacks(&kStream, &stream, &width, &height, &stored_channels) != 0)
+    ImageSize(std::abs(Index{height}), width).checked(source);  // a BMP's height has a sign
+
+  // stb vectorises a JPEG's colours for RGBA alone, and does not compute grey as Pillow does.
+  stream = {bytes};
+  const std::unique_ptr<std::uint8_t, void (*)(void*)> pixels(
+      stb::stbi_load_from_callbacks(&kStream, &stream, &width, &height, &stored_channels, 4),
+      stb::stbi_image_free);
+  require(!stream.ran_dry, source, " is cut short");
+  if (pixels == nullptr) {
+    const char* reason = stb::stbi_failure_reason();
+    fail(source, " cannot be decoded: ", reason != nullptr ? reason : "it is damaged");
+  }
+
+  const ImageView stored(pixels.get(), width, height, 0, PixelFormat::rgba);
+  const int orientation = exif::orientation(bytes);
+  if (orientation == 1) return {stored, format};
+  return exif::upright(Image(stored, format), orientation);
+}
+
+VIT_API std::string encode_png(const ImageView& image) {
+  const int channels = image.channels();
+  const Image packed(image, channels == 1   ? PixelFormat::grey
+                            : channels == 3 ? PixelFormat::rgb
+                                            : PixelFormat::rgba);
+  std::string file;
+  require(stb::stbi_write_png_to_func(
+              detail::append_to_string, &file, static_cast<int>(image.width()),
+              static_cast<int>(image.height()), channels, packed.row(0), 0) != 0,
+          "encode_png: out of memory");
+  return file;
+}
+
+VIT_API std::string encode_jpeg(const ImageView& image, int quality) {
+  require(std::max(image.width(), image.height()) <= 0xffff,
+          "encode_jpeg: a side has more than 65,535 pixels");
+  const Image packed(image, PixelFormat::rgb);
+  std::string file;
+  stb::stbi_write_jpg_to_func(detail::append_to_string, &file, static_cast<int>(image.width()),
+                              static_cast<int>(image.height()), 3, packed.row(0), quality);
+  return file;
+}
+
+}  // namespace vit

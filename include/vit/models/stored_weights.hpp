@@ -1,0 +1,107 @@
+/// The tensors in a model's folder, in one file or in shards. For `.impl.hpp` files alone.
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "vit/io/json.hpp"
+#include "vit/models/weights.hpp"
+
+namespace vit {
+
+inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+
+inline std::set<std::string> shard_names(const Path& index) {
+  const JsonFile file(index);
+  const JsonValue shards = file.root()["weight_map"];
+  std::set<std::string> names;
+  for (const std::string& tensor : shards.keys()) {
+    const auto name = shards[tensor].as<std::string>();
+    shards[tensor].expect(name.ends_with(".safetensors") && name.find_first_of(std::string_view(
+                                                                "/\\:\0", 4)) == std::string::npos,
+                          "the name of a safetensors file in this folder");
+    names.insert(name);
+  }
+  return names;
+}
+
+[[noreturn]] inline void refuse_for_lack_of_weights(const std::string& model) {
+  fail(model, " has no ", kWeightsFile,
+       ". Python pickles (.bin, .pth) are not read; convert one with transformers' "
+       "from_pretrained(DIR).save_pretrained(DIR), or timm's save_for_hf(model, DIR, "
+       "safe_serialization=True)");
+}
+
+class StoredWeights {
+ public:
+  /// `rename` gives each tensor timm's name, or an empty one to leave it out.
+  StoredWeights(const Path& folder, FunctionRef<std::string(std::string)> rename)
+      : folder_(folder) {
+    std::set<std::string> names{kWeightsFile};
+    if (!std::filesystem::exists(folder / kWeightsFile)) {
+      if (!std::filesystem::exists(folder / kShardIndexFile))
+        refuse_for_lack_of_weights(text(folder));
+      names = shard_names(folder / kShardIndexFile);
+    }
+    for (const std::string& file_name : names) {
+      const SafetensorsFile& file = files_.emplace_back(folder / file_name);
+      for (const auto& [stored_name, entry] : file.entries()) {
+        const std::string name = rename(stored_name);
+        if (name.empty() || entry.shape.elements() == 0) continue;
+        require(tensors_.emplace(name, Stored{&file, stored_name, entry.shape}).second, folder,
+                " has the tensor ", to_text(stored_name), " twice");
+      }
+    }
+  }
+
+  bool has(const std::string& name) const { return tensors_.contains(name); }
+  const Shape& shape(const std::string& name) const { return find(name).shape; }
+
+  Index elements() const {
+    Index total = 0;
+    for (const auto& [name, stored] : tensors_) total += stored.shape.elements();
+    return total;
+  }
+
+  /// Notes that `target` is to get this tensor, which must have its shape.
+  void plan(const std::string& name, const Tensor& target) {
+    const Stored& stored = find(name);
+    require(stored.shape == target.shape(), stored.file->path(), " is of another model: its ",
+            stored.name, " has the shape ", stored.shape, ", not ", target.shape());
+    planned_.emplace_back(stored, target);
+    tensors_.erase(name);
+  }
+
+  /// Reads all that is planned. A tensor that is left over would have changed the result.
+  void read() const {
+    if (!tensors_.empty()) {
+      const Stored& extra = tensors_.begin()->second;
+      fail(extra.file->path(), " is of another model: it has the tensor ", to_text(extra.name),
+           ", for which this one has no place");
+    }
+    parallel_each(std::ssize(planned_), [&](Index i) {
+      const auto& [stored, target] = planned_[i];
+      stored.file->read(stored.name, target);
+    });
+  }
+
+ private:
+  struct Stored {
+    const SafetensorsFile* file;
+    std::string name;
+    Shape shape;
+  };
+
+  const Stored& find(const std::string& name) const {
+    const auto found = tensors_.find(name);
+    require(found != tensors_.end(), folder_, " is of another model: it has no tensor for ", name);
+    return found->second;
+  }
+
+  Path folder_;
+  std::list<SafetensorsFile> files_;
+  std::map<std::string, Stored> tensors_;
+  std::vector<std::pair<Stored, Tensor>> planned_;
+};
+
+}  // namespace vit

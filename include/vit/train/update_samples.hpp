@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "vit/data/mix.hpp"
+
+namespace vit {
+
+/// The samples of one update, for those who work on parts of it. However it is cut up, each sample
+/// is augmented and mixed alike.
+class UpdateSamples {
+ public:
+  struct Options {
+    RandomKey augmentation{};
+    Mix mix{};
+    RandomKey mix_key{};
+    Index classes = 0;
+  };
+
+  /// If the data streams, the samples `own` start to load now.
+  UpdateSamples(const Dataset& data, std::span<const Index> indices, Range own,
+                const Options& options)
+      : data_(data), indices_(indices), own_(own), options_(options) {
+    if (data.streams())
+      pending_ = std::make_unique<PendingBatch>(data, needed_for(own), options.augmentation);
+  }
+
+  std::span<const Index> indices() const { return indices_; }
+  Range own() const { return own_; }
+
+  /// A part of `own()`. Many threads may ask at once.
+  Batch load(Range part) const {
+    const Batch loaded =
+        pending_ != nullptr
+            ? pending_->get().slice(part.begin - own_.begin, part.end - own_.begin + partners())
+            : load_batch(data_, needed_for(part), options_.augmentation);
+    if (!options_.mix.active()) return loaded;
+    return options_.mix(loaded, options_.classes, options_.mix_key).slice(1, 1 + part.size());
+  }
+
+ private:
+  /// Mixing needs the sample before a part too.
+  Index partners() const { return options_.mix.active() ? 1 : 0; }
+
+  std::vector<Index> needed_for(Range part) const {
+    std::vector<Index> needed;
+    needed.reserve(part.size() + partners());
+    for (Index i = part.begin - partners(); i < part.end; ++i)
+      needed.push_back(i < 0 ? indices_.back() : indices_[i]);
+    return needed;
+  }
+
+  const Dataset& data_;
+  std::span<const Index> indices_;
+  Range own_;
+  Options options_;
+  std::unique_ptr<PendingBatch> pending_;
+};
+
+}  // namespace vit

@@ -1,0 +1,4 @@
+// vit::compiled: the loops over pixels, built for the same instruction set as the CPU's ops.
+#include "vit/data/colour.impl.hpp"
+#include "vit/data/geometry.impl.hpp"
+#include "vit/io/image_file.impl.hpp"

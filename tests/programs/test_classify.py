@@ -1,0 +1,128 @@
+"""classify, as a user runs it."""
+
+import ast
+import csv
+import gzip
+import json
+import shutil
+import unittest
+from array import array
+
+from support import MODELS, PICTURE, SAMPLE, ProgramTest, read_tensors, write_png
+
+EXPECTED = read_tensors(MODELS / "outputs.safetensors")
+
+
+class Tests(ProgramTest):
+    program = "classify"
+
+    def answers(self, model, *flags):
+        return [
+            json.loads(line)
+            for line in self.succeed("--model", model, "--json", *flags).splitlines()
+        ]
+
+    def check_close(self, actual, expected):
+        self.assertEqual(len(actual), len(expected))
+        self.assertLess(max(abs(a - b) for a, b in zip(actual, expected, strict=True)), 1e-5)
+
+    def test_classify_prints_what_transformers_computes(self):
+        (answer,) = self.answers(MODELS / "vit", "--logits", "--embed", "--top", 2, PICTURE)
+        self.check_close(answer["logits"], EXPECTED["vit.output"])
+        self.check_close(answer["embedding"], EXPECTED["vit.features"][:8])
+        order = sorted(range(3), key=lambda index: -EXPECTED["vit.output"][index])[:2]
+        self.assertEqual([entry["index"] for entry in answer["top"]], order)
+        first = answer["top"][0]
+        self.assertEqual(first["label"], ["ant", "bee", "wasp"][order[0]])
+        self.assertIn(
+            f"{first['probability']:.2%}  {first['label']}\n",
+            self.succeed("--model", MODELS / "vit", PICTURE),
+        )
+        (larger,) = self.answers(MODELS / "vit", "--logits", "--image-size", "8x20", PICTURE)
+        self.assertEqual(list(larger), ["file", "top", "logits"])
+        self.assertNotEqual(larger["logits"], answer["logits"])
+
+    def test_classify_goes_on_past_a_bad_file_and_keeps_its_rows_in_order(self):
+        names = [f'in/{i:02} "ü".png' for i in range(21)]
+        for i, name in enumerate(names):
+            write_png(self.folder / name, [[12 * i, 0, 99] * 5] * 4)
+        (self.folder / names[3]).write_bytes(PICTURE.read_bytes()[:99])
+        (self.folder / "in" / "notes.txt").write_text("no picture")
+        process = self.start(
+            "--model",
+            MODELS / "dinov2_backbone",
+            "--json",
+            "--embed",
+            "--embed-out",
+            "e.npy",
+            "in",
+            "absent.jpg",
+        )
+        output, errors = process.communicate()
+        self.assertEqual(process.returncode, 1)
+        self.assertRegex(errors, r"\Aclassify: .*03 .* is cut short\nclassify: .*absent.jpg.*\n\Z")
+        answers = [json.loads(line) for line in output.splitlines()]
+        self.assertEqual([answer["file"] for answer in answers], names[:3] + names[4:])
+        (alone,) = self.answers(MODELS / "dinov2_backbone", "--embed", names[17])
+        self.check_close(alone["embedding"], answers[16]["embedding"])
+        npy = self.content("e.npy")
+        self.assertEqual(ast.literal_eval(npy[10:128].decode())["shape"], (20, 8))
+        self.assertEqual(
+            array("f", npy[128:]), array("f", sum((answer["embedding"] for answer in answers), []))
+        )
+
+    def test_classify_writes_heat_maps_for_pictures_of_one_name(self):
+        shutil.copy(PICTURE, self.folder)
+        self.succeed("--model", MODELS / "timm_mean", "--attention", "maps", PICTURE, "rgb.png")
+        self.assertEqual(
+            self.files_in("maps"),
+            ["rgb-2.heads.png", "rgb-2.rollout.png", "rgb.heads.png", "rgb.rollout.png"],
+        )
+        self.assertEqual(len(self.answers(MODELS / "vit", "maps")), 4)
+
+    def test_classify_names_what_is_wrong(self):
+        self.check_refused("has no head", "--model", MODELS / "dinov2_backbone", PICTURE)
+        self.check_refused(
+            "not divisible by patch_size 4", "--model", MODELS / "vit", "--image-size", 10, PICTURE
+        )
+        self.check_refused(
+            "does not end in .npy", "--model", MODELS / "vit", "--embed-out", "photo.jpg", PICTURE
+        )
+        self.check_refused("no pictures in", "--model", MODELS / "vit", ".")
+        self.check_refused("there is no folder", "--model", "../absent", PICTURE)
+
+    def test_classify_reads_dark_digits_off_centre_on_paper(self):
+        self.needs_full_speed()
+        self.succeed("--epochs", 12, "--out", "digits", program="mnist_train")
+        images = gzip.decompress((SAMPLE / "t10k-images-idx3-ubyte.gz").read_bytes())[16:]
+        labels = gzip.decompress((SAMPLE / "t10k-labels-idx1-ubyte.gz").read_bytes())[8:108]
+        for i in range(100):
+            rows = [[235] * 3 * 150 for _ in range(120)]
+            for y in range(84):
+                ink = [235 - images[784 * i + y // 3 * 28 + x // 9] * 3 // 4 for x in range(3 * 84)]
+                rows[y + i % 30][3 * (i % 60) : 3 * (i % 60 + 84)] = ink
+            write_png(self.folder / "paper" / f"{i:02}.png", rows)
+        read = [answer["top"][0]["label"] for answer in self.answers("digits", "paper")]
+        self.assertGreaterEqual(sum(a == str(b) for a, b in zip(read, labels, strict=True)), 90)
+
+    def test_classify_knows_imagenet_photos_with_a_hub_model(self):
+        self.needs_full_speed()
+        self.needs_the_hub()
+        photos = self.public_data("photos")
+        output, errors = self.start(
+            "--model", "google/vit-base-patch16-224", "--json", photos
+        ).communicate()
+        with (photos / "labels.csv").open() as file:
+            classes = {
+                str(photos / row["file"]): int(row["imagenet_class"])
+                for row in csv.DictReader(file)
+            }
+        answers = [json.loads(line) for line in output.splitlines()]
+        self.assertEqual(len(answers), 100, errors)
+        self.assertGreaterEqual(
+            sum(answer["top"][0]["index"] == classes[answer["file"]] for answer in answers), 80
+        )
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,207 @@
+"""image_train, as a user runs it."""
+
+import json
+import random
+import signal
+import unittest
+
+from support import MODELS, ProgramTest, read_tensors, write_png
+
+TINY = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2, "dropout": 0}
+SCRATCH = ["--data", "data", "--config", "tiny.json"]
+
+
+class Tests(ProgramTest):
+    program = "image_train"
+
+    def setUp(self):
+        super().setUp()
+        (self.folder / "tiny.json").write_text(
+            json.dumps({"num_classes": 2, "image_size": 8, "transformer_config": TINY})
+        )
+        self.random = random.Random(0)
+
+    def add_class(self, path, count, red):
+        """Wide noisy pictures. `red` gives the red of each of their 24 columns."""
+        for i in range(count):
+            rows = [
+                [value for x in range(24) for value in (red(x), self.random.randrange(99), 50)]
+                for _ in range(8)
+            ]
+            write_png(self.folder / "data" / path / f"{i}.png", rows)
+
+    def config_of(self, folder):
+        return json.loads(self.content(f"{folder}/config.json"))
+
+    def test_image_train_learns_from_scratch_and_its_models_are_usable(self):
+        self.add_class("<b>dark", 30, lambda _: 20)
+        self.add_class("red", 30, lambda _: 240)
+        (self.folder / "data" / "red" / "Thumbs.db").write_text("")
+        output = self.succeed(
+            *SCRATCH,
+            "--epochs",
+            15,
+            "--batch-size",
+            8,
+            "--lr",
+            0.005,
+            "--mixup",
+            0.2,
+            "--out",
+            "run",
+        )
+        for line in (
+            "48 for training, 12 for validation",
+            "0 hidden, 1 not pictures",
+            "crops of 0.05 to 1",
+            "100.0%        6        6  red",
+        ):
+            self.assertIn(line, output)
+        self.assertNotIn(b"<b>dark", self.content("run/report.html"))
+        self.assertIn(b"As the model sees them", self.content("run/report.html"))
+        self.assertRegex(
+            self.succeed("--model", "run/best", "--top", 1, "data/red/0.png", program="classify"),
+            r"%  red\n",
+        )
+        scoring = ["--data", "data", "--model", "run", "--eval-only"]
+        self.assertIn("30       30  red", self.succeed(*scoring))
+        self.assertIn("6        6  red", self.succeed(*scoring, "--val-share", 0.2))
+
+    def test_image_train_sees_the_edges_with_pad_or_stretch_and_saves_the_choice(self):
+        self.add_class("left", 20, lambda x: 255 * (x < 4))
+        self.add_class("plain", 20, lambda _: 0)
+        for resize, mode in (("crop", "center"), ("stretch", "squash"), ("pad", "border")):
+            flags = [
+                "--resize",
+                resize,
+                "--augment",
+                "none",
+                "--epochs",
+                25,
+                "--batch-size",
+                8,
+                "--lr",
+                0.005,
+                "--out",
+                resize,
+            ]
+            self.assertEqual(
+                self.metrics(*SCRATCH, *flags)[-1]["test_loss"] < 0.1, resize != "crop"
+            )
+            self.assertEqual(self.config_of(resize)["pretrained_cfg"]["crop_mode"], mode)
+
+    def test_image_train_shows_a_guess_at_20_to_1_and_weights_cure_it(self):
+        self.add_class("common", 200, lambda _: 100)
+        self.add_class("rare", 10, lambda _: 100)
+        flags = [*SCRATCH, "--augment", "none", "--epochs", 4, "--lr", 0.01, "--batch-size", 168]
+        output = self.succeed(*flags)
+        self.assertIn(
+            "accuracy 95.24%, balanced 50.00%; always guessing the largest class scores 95.24%",
+            output,
+        )
+        self.assertIn("0.0%        0        2  rare", output)
+        self.assertIn(
+            "100.0%        2        2  rare", self.succeed(*flags, "--class-weights", "1,200")
+        )
+        # With nothing to learn, balanced classes leave the loss at ln 2.
+        self.assertAlmostEqual(
+            self.metrics(*flags, "--class-weights", "balanced")[-1]["train_loss"], 0.693, delta=0.02
+        )
+
+    def test_image_train_freezes_all_but_the_head_and_keeps_a_head_that_fits(self):
+        for i, name in enumerate(("wasp", "bee", "ant")):
+            self.add_class(f"train/{name}", 4, lambda _, i=i: 100 * i)
+        self.add_class("val/wasp", 2, lambda _: 0)
+        flags = ["--data", "data", "--model", MODELS / "timm_mean", "--epochs", 1]
+        self.succeed(*flags, "--freeze", "--out", "frozen")
+        self.succeed(*flags, "--out", "tuned")
+        before = read_tensors(MODELS / "timm_mean" / "model.safetensors")
+        frozen, tuned = (
+            read_tensors(self.folder / run / "model.safetensors") for run in ("frozen", "tuned")
+        )
+        self.assertEqual(
+            [name for name in before if frozen[name] != before[name]], ["head.bias", "head.weight"]
+        )
+        self.assertAlmostEqual(frozen["head.weight"][0], before["head.weight"][0], delta=0.01)
+        self.assertNotEqual(tuned["blocks.0.mlp.fc1.weight"], before["blocks.0.mlp.fc1.weight"])
+
+        self.succeed(
+            "--data",
+            "data",
+            "--model",
+            MODELS / "dinov2_backbone",
+            "--image-size",
+            "8x16",
+            "--drop-path",
+            0.1,
+            "--out",
+            "new",
+        )
+        self.assertEqual(self.config_of("new")["label_names"], ["ant", "bee", "wasp"])
+        self.assertEqual(self.config_of("new")["model_args"]["img_size"], [8, 16])
+        self.assertEqual(self.config_of("new")["model_args"]["drop_path_rate"], 0.1)
+
+    def test_image_train_resumes_to_the_same_bytes(self):
+        self.add_class("a", 20, lambda x: 10 * x)
+        self.add_class("b", 20, lambda _: 99)
+        flags = [*SCRATCH, "--epochs", 60, "--batch-size", 4, "--cutmix", 1]
+        self.succeed(*flags, "--out", "whole")
+        process = self.start(*flags, "--out", "parts")
+        next(line for line in process.stdout if line.startswith("epoch"))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+        self.assertEqual(process.returncode, 130)
+        self.check_refused(
+            "whose data was another", *flags, "--out", "parts", "--resume", "--jitter", 0.1
+        )
+        self.succeed(*flags, "--out", "parts", "--resume")
+        for file in ("model.safetensors", "best/model.safetensors"):
+            self.assertEqual(self.content(f"parts/{file}"), self.content(f"whole/{file}"))
+
+    def test_image_train_has_a_recipe_for_cifar(self):
+        records = b"".join(bytes([label]) + bytes([25 * label]) * 3072 for label in range(10))
+        (self.folder / "data").mkdir()
+        for name in [f"data_batch_{i}" for i in range(1, 6)] + ["test_batch"]:
+            (self.folder / "data" / f"{name}.bin").write_bytes(records)
+        (self.folder / "tiny.json").write_text(
+            json.dumps({"num_classes": 10, "transformer_config": TINY})
+        )
+        output = self.succeed(*SCRATCH, "--epochs", 1)
+        for part in ("32 px, patch 4", "mixup 0.8", "50 for training, 10 for validation", "truck"):
+            self.assertIn(part, output)
+
+    def test_image_train_names_what_is_wrong(self):
+        self.add_class("only", 3, lambda _: 0)
+        self.check_refused("give --model to fine-tune, or --config", "--data", "data")
+        self.check_refused('only the class "only"', *SCRATCH)
+        self.check_refused(
+            '"only" is not among the labels',
+            "--data",
+            "data",
+            "--model",
+            MODELS / "vit",
+            "--eval-only",
+        )
+        self.check_refused("excludes", "--data", "data", "--model", MODELS / "vit", "--depth", 3)
+        self.check_refused("cannot read the folder", "--data", "absent", "--config", "tiny.json")
+
+    def test_image_train_tells_ants_from_bees_with_dinov2(self):
+        self.needs_full_speed()
+        self.needs_the_hub()
+        flags = [
+            "--model",
+            "facebook/dinov2-small",
+            "--freeze",
+            "--epochs",
+            1,
+            "--metrics",
+            "metrics",
+        ]
+        process = self.start("--data", self.public_data("ants_bees"), *flags)
+        _, errors = process.communicate()
+        self.assertEqual(process.returncode, 0, errors)
+        self.assertGreater(json.loads(self.content("metrics"))["test_accuracy"], 0.93)
+
+
+if __name__ == "__main__":
+    unittest.main()
