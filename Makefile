@@ -14,8 +14,8 @@ PEERS := .deps/python-peers
 CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh')
 
 .NOTPARALLEL:
-.PHONY: all configure mnist from-scratch test test-full test-peers lint format clean
-.PHONY: kernel-resources gpu-deps gpu-check
+.PHONY: all configure mnist from-scratch test test-full test-neon test-peers lint format clean
+.PHONY: bench-extras kernel-resources gpu-deps gpu-check
 
 all: configure
 	$(BUILD)
@@ -45,10 +45,17 @@ test-%: configure
 	cmake --build build/$* --parallel $(JOBS)
 	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
 
+# The ops' and layers' tests for 64-bit Arm, under qemu.
+test-neon: configure
+	@$(INSTALL) g++-aarch64-linux-gnu qemu-user catch2
+	cmake -B build/neon --toolchain cmake/aarch64.cmake -S tests/neon -D VIT_DEPS_DIR=$(CURDIR)/.deps
+	cmake --build build/neon --parallel $(JOBS)
+	qemu-aarch64 build/neon/neon_tests
+
 test-peers: all $(PEERS)/.complete
 	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/beside_python.py -v
 
-test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-peers
+test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-neon test-peers
 	$(MAKE) kernel-resources TARGETS='75 80 89 90'
 
 # Fails if a kernel spills registers.
@@ -80,9 +87,15 @@ format: $(LINTERS)/.complete
 	@clang-format -i $(CPP_FILES)
 	$(LINTERS)/bin/ruff format
 
-# Beside the peers: bench-mnist, bench-pictures.
+# Beside the peers: bench-models, bench-mnist, bench-pictures; and bench-patches.
 bench-%: all $(PEERS)/.complete
 	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)
+
+bench-models bench-patches: bench-extras
+bench-extras: configure
+	@$(INSTALL) python3-dev dataset-fashion-mnist
+	cmake --preset avx2
+	cmake --build build/avx2 --parallel $(JOBS) --target model_bench
 
 .deps/python-%/.complete: scripts/requirements-%.txt
 	@python3 -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv

@@ -96,7 +96,11 @@ struct Classifier {
       return report(vit::text("the model's output for ", answer.file, " is not finite"));
     std::cout << format(answer, model.labels());
     if (embeddings) embeddings->add(answer.embedding);
-    if (attention) attention->write(answer.file, input);
+    try {
+      if (attention) attention->write(answer.file, input);
+    } catch (const vit::Error& error) {
+      report(error.what());
+    }
   }
 };
 
@@ -135,7 +139,8 @@ int classify(CLI::App& app, int argc, char** argv) {
   if (size != 0) model.set_image_size(size);
   device.place(model);
 
-  const examples::InterruptFlag interrupt;
+  std::optional<examples::InterruptFlag> interrupt;  // so that no half-written file stays
+  if (!npy_file.empty()) interrupt.emplace();
   Classifier classifier{model, format};
   if (!npy_file.empty()) classifier.embeddings.emplace(npy_file, model.config().feature_dim());
   if (!attention_folder.empty()) classifier.attention.emplace(attention_folder, model);
@@ -143,7 +148,7 @@ int classify(CLI::App& app, int argc, char** argv) {
   const std::size_t batch = model.device().is_host() ? 4 * device.threads : 64;
   for (std::size_t first = 0; first < files.size() && std::cout; first += batch) {
     classifier.run(std::span(files).subspan(first, std::min(batch, files.size() - first)));
-    if (interrupt.raised()) return examples::InterruptFlag::kExitStatus;
+    if (interrupt && interrupt->raised()) return examples::InterruptFlag::kExitStatus;
   }
   if (classifier.embeddings && std::cout) classifier.embeddings->commit();
   return classifier.failures == 0 ? 0 : 1;

@@ -28,7 +28,7 @@ inline ImagePreset cifar_preset() {
 
 /// A slow head would make the backbone do its learning, at the cost of the features.
 inline ImagePreset fine_tuning_preset() {
-  return {{.epochs = 3, .batch_size = 16, .lr = 1e-5, .layer_decay = 0.75, .head_lr_scale = 100},
+  return {{.epochs = 3, .batch_size = 16, .lr = 1e-5, .layer_decay = 0.75, .head_lr = 1e-3},
           vit::Augmentation::light()};
 }
 

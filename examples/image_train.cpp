@@ -47,19 +47,29 @@ void choose_resize(vit::VisionTransformer& model, vit::ResizeMode mode) {
   model.set_preprocessing(preprocessing);
 }
 
+/// So that the trained model gets the same pixels there.
+void crop_as_timm_does(vit::VisionTransformer& model) {
+  vit::Preprocessing preprocessing = model.preprocessing();
+  preprocessing.centring = vit::Centring::torchvision;
+  model.set_preprocessing(preprocessing);
+}
+
 vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
   const bool scores_all = flags.eval_only && !flags.validation_share;
-  vit::ImageSet data = vit::load_image_set(
-      flags.data, {scores_all ? 0 : flags.validation_share.value_or(0.2), flags.verify, format});
-  for (const std::string& problem : data.skipped.unreadable)
-    std::cerr << "image_train: skipped: " << problem << '\n';
-  if (scores_all && !data.has_own_split) {
-    std::cout << "scoring every picture; if the model was trained on this folder, --val-share 0.2 "
-                 "scores those held out\n";
-    data.validation = data.train;
+  const vit::ImageSetOptions options{flags.validation_share.value_or(0.2), flags.verify, format};
+  vit::ImageSet data = scores_all ? vit::load_images_to_score(flags.data, options)
+                                  : vit::load_image_set(flags.data, options);
+  for (const auto* reasons : {&data.skipped.unreadable, &data.skipped.folders}) {
+    for (const std::string& reason : *reasons)
+      std::cerr << "image_train: skipped: " << reason << '\n';
   }
-  vit::require(flags.eval_only || data.train.class_names.size() > 1, flags.data,
-               " has only the class \"", data.train.class_names.front(), "\"; training needs two");
+  if (scores_all) {
+    std::cout << "scoring all of " << data.validation_source
+              << "; if the model was trained on that, --val-share 0.2 scores those held out\n";
+  }
+  const std::vector<std::string>& classes = data.train.class_names;
+  vit::require(flags.eval_only || classes.size() > 1, flags.data, " has only the class \"",
+               vit::join(classes), "\"; training needs two");
   vit::require(data.validation.size() > 0, flags.data,
                " has too few pictures to hold any out; a class needs two");
   return data;
@@ -76,6 +86,8 @@ int train(CLI::App& app, int argc, char** argv) {
   examples::RunFlags run;
   flags.add_to(app);
   run.add_to(app);
+  for (const char* output : {"--out", "--metrics"})
+    app.get_option("--eval-only")->excludes(app.get_option(output));
   app.parse(argc, argv);
   vit::set_num_threads(run.threads);
 
@@ -88,6 +100,7 @@ int train(CLI::App& app, int argc, char** argv) {
   app.parse(argc, argv);  // again, so that the flags override the preset
 
   vit::Recipe& recipe = flags.preset.recipe;
+  if (app.count("--head-lr") == 0 && recipe.head_lr < recipe.lr) recipe.head_lr = 0;
   vit::manual_seed(recipe.seed);
   if (loaded) match_classes(*loaded, data, flags);
   vit::VisionTransformer model = loaded ? std::move(*loaded) : new_model(flags, data);
@@ -95,6 +108,7 @@ int train(CLI::App& app, int argc, char** argv) {
   if (!flags.resize.empty())
     choose_resize(model,
                   vit::from_name<vit::ResizeMode>(flags.resize).value_or(vit::ResizeMode::crop));
+  if (!flags.eval_only) crop_as_timm_does(model);
   flags.set_dropout_of(model, app);
   if (flags.freeze) {
     model.freeze();

@@ -66,4 +66,20 @@ inline MnistPreset default_preset(const vit::Mnist& data) {
           .expected_accuracy = by_data(data, "about 99.2%", "about 97%", "about 88%")};
 }
 
+/// A larger model, bent digits and a longer run, for the last few tenths of a percent.
+inline MnistPreset best_preset(const vit::Mnist& data) {
+  MnistPreset best = default_preset(data);
+  best.model.embed_dim = 80;
+  best.model.depth = 5;
+  best.model.num_heads = 5;
+  best.model.mlp_dim = 160;
+  best.recipe.epochs *= 7;
+  best.recipe.batch_size = 128;
+  best.recipe.lr = 2e-3;
+  best.recipe.warmup = 0.05;
+  best.warp.bend = 2;
+  best.expected_accuracy = by_data(data, "about 99.5%", "", "");
+  return best;
+}
+
 }  // namespace examples

@@ -1,6 +1,7 @@
 // Trains a Vision Transformer on MNIST, or on any data set in its format.
 
 #include <iostream>
+#include <map>
 #include <string>
 
 #include <vit/vit.hpp>
@@ -45,6 +46,7 @@ void add_warp_flags(CLI::App& app, vit::RandomAffine& warp) {
   group.add_option("--rotate", warp.degrees, "In degrees");
   group.add_option("--zoom", warp.zoom, "As a share of the size");
   group.add_option("--shift", warp.shift, "In pixels");
+  group.add_option("--bend", warp.bend, "In pixels, smoothly over the image");
 }
 
 /// The preset's model on this data, or the one in the file.
@@ -58,13 +60,17 @@ vit::ViTConfig choose_model(vit::ViTConfig preset, const std::string& config_fil
 }
 
 int train(CLI::App& app, int argc, char** argv) {
+  const std::map<std::string, examples::MnistPreset (*)(const vit::Mnist&)> presets{
+      {"tutorial", examples::tutorial_preset},
+      {"default", examples::default_preset},
+      {"best", examples::best_preset}};
   std::string preset_name = "default";
   std::string config_file;
   examples::MnistPreset chosen;
   DataFlags data_flags;
   examples::RunFlags run;
   app.add_option("--preset", preset_name, "The model and its recipe")
-      ->check(CLI::IsMember({"default", "tutorial"}));
+      ->check(CLI::IsMember(presets));
   app.add_option("--config", config_file,
                  "A JSON file that gives the model in place of the preset's");
   app.add_flag("--pytorch-init,!--no-pytorch-init", chosen.pytorch_init,
@@ -81,8 +87,7 @@ int train(CLI::App& app, int argc, char** argv) {
   vit::set_num_threads(run.threads);
 
   const vit::Mnist data = data_flags.load();
-  const auto preset =
-      preset_name == "tutorial" ? examples::tutorial_preset(data) : examples::default_preset(data);
+  const auto preset = presets.at(preset_name)(data);
   chosen = preset;
   chosen.model = choose_model(preset.model, config_file, data.train);
   app.parse(argc, argv);  // again, so that the flags override the preset

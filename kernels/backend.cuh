@@ -13,14 +13,17 @@ namespace vit::cuda {
 
 class CudaBackend final : public Backend {
  public:
-  Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) const override {
+  Tensor prepare_weight(const Tensor& weight, DType precision) const override {
+    return cuda::convert(weight, precision);
+  }
+  Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) const override {
     return cuda::linear(x, weight, bias);
   }
-  Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+  Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                         const DropoutMask& mask, bool keep_slope) const override {
     return cuda::linear_gelu(x, weight, bias, mask, keep_slope);
   }
-  Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+  Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& weight,
                          const AffineGradients& gradients,
                          const InputGradient& input) const override {
     return cuda::linear_backward(dy, x, weight, gradients, input);

@@ -77,8 +77,13 @@ class CudaDriver final : public Driver {
     return CudaGraph::recording_pool != nullptr ? *CudaGraph::recording_pool : pool_;
   }
 
-  bool computes_in(DType dtype) const override {
-    return dtype == DType::f32 || (dtype == DType::bf16 && compiled_for_ >= 80);
+  std::string obstacle_to(DType precision) const override {
+    if (activation_type(precision) == precision) return "";
+    return precision == DType::bf16 ? "that needs sm_80" : "a card computes in fp32 or bf16";
+  }
+
+  DType activation_type(DType precision) const override {
+    return precision == DType::bf16 && compiled_for_ >= 80 ? DType::bf16 : DType::f32;
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Direction direction) override {

@@ -1,5 +1,5 @@
 /// A row-major [rows, columns] is a column-major [columns, rows], so each product here is written
-/// transposed: yᵀ = weight · xᵀ. For bf16 the master weights are converted as they are used.
+/// transposed: yᵀ = weight · xᵀ.
 #pragma once
 
 #include "kernels/elementwise.cuh"
@@ -19,12 +19,20 @@ struct AddBias {
   }
 };
 
+/// The prepared copy if there is one. Weights that are being trained are converted as they are
+/// used.
+inline Tensor weight_in(DType dtype, const Weight& weight) {
+  const bool is_prepared = weight.prepared != nullptr && weight.prepared->dtype() == dtype;
+  return is_prepared ? weight.prepared->slice(weight.rows.begin, weight.rows.end)
+                     : convert(weight.values, dtype);
+}
+
 /// `bias` may be undefined.
-inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+inline Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) {
   const Index inputs = x.dim(-1);
-  const Index outputs = weight.dim(0);
+  const Index outputs = weight.values.dim(0);
   Tensor y = x.empty_like(x.shape().with(-1, outputs));
-  const Tensor narrow_weight = convert(weight, x.dtype());
+  const Tensor narrow_weight = weight_in(x.dtype(), weight);
   BlasProduct product{.a = {narrow_weight, inputs, true}, .b = {x, inputs}, .c = {y, outputs}};
   product.bias = convert(bias, x.dtype());
   if (bias.defined() && Blas::instance().try_multiply(product)) return y;
@@ -40,13 +48,13 @@ inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) 
 }
 
 /// cuBLASLt's own GELU epilogue is the tanh form, which is up to 5e-4 from the erf form.
-inline Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+inline Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                              const DropoutMask& mask, bool keep_slope) {
   const Tensor y = linear(x, weight, {});
   return bias_gelu(y, y, bias, mask, keep_slope);
 }
 
-inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& weight,
                               const AffineGradients& gradients, const InputGradient& input) {
   const Index inputs = x.dim(-1);
   const Index outputs = dy.dim(-1);
@@ -62,7 +70,7 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& w
 
   Tensor dx = x.empty_like();
   Blas::instance().multiply(
-      {.a = {convert(weight, x.dtype()), inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
+      {.a = {weight_in(x.dtype(), weight), inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
   if (input.bias.defined()) {
     add_column_sums(input.bias, dx, dx.size() / inputs, inputs, input.slope);
   } else if (input.slope.defined()) {

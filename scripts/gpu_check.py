@@ -49,7 +49,7 @@ class Check:
         if self.device == "cuda":
             yield self.query_card("name,driver_version")
         self.run("cmake", "--preset", "gpu")
-        targets = ["vit_tests", "mnist_train", "device_bench"]
+        targets = ["vit_tests", "mnist_train", "attention_bench", "bandwidth_bench", "model_bench"]
         self.run("cmake", "--build", BUILD, "--parallel", os.cpu_count(), "--target", *targets)
 
     def tests(self, *wrapper: str) -> Iterator[str]:
@@ -86,16 +86,26 @@ class Check:
         if accuracy < target:
             raise ValueError("the accuracy is below its target")
 
-    def ours(self, *flags: object) -> dict[str, float]:
+    def ours(self, program: str, *flags: object) -> dict[str, float]:
         return dict(
-            json.loads(self.run(BUILD / "bench/device_bench", *flags, "--device", self.device))
+            json.loads(self.run(BUILD / "bench" / program, *flags, "--device", self.device))
         )
 
-    def beside_pytorch(self, target: float, *flags: object, ours: float = 0) -> Iterator[str]:
-        ours = ours or self.ours(*flags)["ms"]
-        yield f"- {' '.join(map(str, flags))}: {ours:.3g} ms"
+    def milliseconds(self, work: str, *flags: object) -> float:
+        if work == "attention":
+            row = self.ours("attention_bench", "--json", "--fused-only", *flags)
+            return row["forward_ms"] + row["backward_ms"]
+        return self.ours("model_bench", "--json", "--patch", 16, "--mode", work, *flags)[
+            "median_ms"
+        ]
+
+    def beside_pytorch(
+        self, target: float, work: str, *flags: object, ours: float = 0
+    ) -> Iterator[str]:
+        ours = ours or self.milliseconds(work, *flags)
+        yield f"- {work} {' '.join(map(str, flags))}: {ours:.3g} ms"
         script = ROOT / "bench/peers/torch_device.py"
-        ways = json.loads(self.run(sys.executable, script, *flags, "--device", self.device))
+        ways = json.loads(self.run(sys.executable, script, work, *flags, "--device", self.device))
         yield f"  - PyTorch: {ways}"
         best = min(value for value in ways.values() if isinstance(value, float))
         yield f"  - {best / ours:.2f}× its best; the target is {target}×"
@@ -105,7 +115,7 @@ class Check:
 
     def kernels(self) -> Iterator[str]:
         def bandwidth(work: str) -> float:
-            result = self.ours(work, *self.batch(512))
+            result = self.ours("bandwidth_bench", work, *self.batch(512))
             return result["bytes"] / result["ms"] / 1e6
 
         copy = bandwidth("copy")
@@ -115,7 +125,7 @@ class Check:
             yield from self.beside_pytorch(target, "attention", "--tokens", tokens, *self.batch(64))
 
     def small(self) -> Iterator[str]:
-        yield from self.beside_pytorch(1.5, "infer")
+        yield from self.beside_pytorch(1.5, "infer", "--model", "base")
         shape = "--preset tutorial --embed-dim 64 --depth 4 --heads 4 --mlp-dim 128 --lr 0.001"
         steps = math.ceil((60_000 if self.data.exists() else 4_000) / 64)
         step = 1000 * self.train_mnist(*shape.split(), "--epochs", 2)["seconds"] / steps
@@ -133,9 +143,9 @@ STAGES: dict[str, Callable[[Check], Iterator[str]]] = {
     "mnist": Check.mnist,
     "kernels": Check.kernels,
     "small": Check.small,
-    "train-tiny": partial(Check.training, model="ViT-Tiny", target=2),
-    "train-small": partial(Check.training, model="ViT-Small", target=1.5),
-    "train-base": partial(Check.training, model="ViT-Base", target=1.25),
+    "train-tiny": partial(Check.training, model="tiny", target=2),
+    "train-small": partial(Check.training, model="small", target=1.5),
+    "train-base": partial(Check.training, model="base", target=1.25),
 }
 
 

@@ -7,8 +7,8 @@ endif()
 
 add_library(test_cases OBJECT
   support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp image_sets_test.cpp
-  images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp pretrained_test.cpp
-  trainer_test.cpp)
+  images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp precision_test.cpp
+  pretrained_test.cpp trainer_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)
@@ -40,7 +40,8 @@ if(NOT VIT_SANITIZED)
 endif()
 
 # Each C++ block in these pages is a program, which must build and succeed.
-foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/pretrained.md docs/training.md)
+foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/precision.md
+             docs/pretrained.md docs/training.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
   file(READ "${PROJECT_SOURCE_DIR}/${page}" rest)
   cmake_path(GET page STEM stem)
@@ -61,7 +62,7 @@ endforeach()
 # The programs, as a user runs them.
 if(VIT_BUILD_EXAMPLES)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
-  foreach(module test_classify test_download test_hub test_image_train test_mnist_train)
+  foreach(module test_benchmarks test_classify test_download test_hub test_image_train test_mnist_train)
     set(file "${CMAKE_CURRENT_SOURCE_DIR}/programs/${module}.py")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
     file(STRINGS "${file}" definitions REGEX "def test_")

@@ -143,6 +143,8 @@ TEST_CASE("a warp turns, zooms and shifts about the centre, within its limits") 
   check_close(largest_move({.shift = 3}), Doubles{3, 3}, kSampling);
   check_close(largest_move({.zoom = 0.25F}), Doubles{1.5, 0}, kSampling);
   check_close(largest_move({.degrees = 30}), Doubles{6 - 6 * std::sqrt(0.75), 3}, kSampling);
+  for (const float move : largest_move({.bend = 1}).to_vector())
+    CHECK((move > 0.6F && move < 1.1F));
 }
 
 TEST_CASE("the loader gives each sample once an epoch, in a new order, and keeps the short batch") {

@@ -67,6 +67,20 @@ TEST_CASE("one tree is split by class, with each picture on one side") {
   CHECK(names.size() == 52);
 }
 
+TEST_CASE(
+    "folders beside train/ are named, scored if they are a test set, and refused if unclear") {
+  const TemporaryFolder folder;
+  for (const char* name : {"train/a", "train/b", "test/b"}) add_pictures(folder / name, 2);
+  CHECK(load_image_set(folder.path()).skipped.folders ==
+        std::vector{text(folder / "test", " is not used")});
+  CHECK(names_and_labels(load_images_to_score(folder.path()).validation) ==
+        std::vector<std::string>{"b/0.PNG=0", "b/1.PNG=0"});
+  add_pictures(folder / "bus", 1);
+  CHECK_FAILS(load_image_set(folder.path()), "is the training set, or a class like");
+  add_pictures(folder / "train/caf\xe9", 1);
+  CHECK_FAILS(load_image_set(folder / "train"), "not UTF-8");
+}
+
 TEST_CASE("CIFAR-10's records become pictures") {
   const TemporaryFolder folder;
   const std::string record =
@@ -189,6 +203,11 @@ TEST_CASE("the best epoch's model is kept beside the last, also across a resume"
         best_epoch(history).test_loss);
   CHECK(evaluate(VisionTransformer::load(folder.path()), validation, 8).loss ==
         history.back().test_loss);
+
+  VisionTransformer model(small_config());
+  CHECK_FAILS(Trainer(model, {.epochs = 8, .batch_size = 8, .lr = 0.01})
+                  .fit(train, train, {.out = folder.path(), .resume = true, .keep_best = true}),
+              "validation was");
 }
 
 }  // namespace vit::test

@@ -102,7 +102,7 @@ TEST_CASE(
         const Image image = decode_image(bytes.substr(0, kept));  // it may have lost no pixel
         CHECK(image == decode_image(bytes));
       } catch (const Error& error) {
-        CHECK_THAT(error.what(), Catch::Matchers::StartsWith("the picture "));
+        CHECK_THAT(error.what(), Catch::Matchers::StartsWith("the picture"));
       }
     }
   }
@@ -137,6 +137,8 @@ TEST_CASE("a file that is no picture, is damaged or is too large is refused by i
   CHECK_FAILS(decode_image(png), "does not match its checksum");
   std::string gif = file_content(fixture_path("pictures/animated.gif"));
   CHECK_FAILS(decode_image(gif.replace(6, 4, "\xff\x4f\xff\x4f")), "20479 by 20479 pixels");
+  const std::string jpeg = file_content(fixture_path("pictures/baseline.jpg"));
+  CHECK_FAILS(decode_image(jpeg.substr(0, jpeg.find("\xff\xda")) + "\xff\xd9"), "has no pixels");
   std::string cmyk = file_content(fixture_path("pictures/cmyk.jpg"));
   CHECK_FAILS(decode_image(cmyk.replace(cmyk.find("Adobe"), 1, "_")), "no Adobe marker");
 }

@@ -160,6 +160,23 @@ TEST_CASE("what would change the result and is not supported is refused by name"
               "pickles (.bin, .pth) are not read; convert one with");
 }
 
+TEST_CASE("settings in rarer places count too") {
+  CHECK(load_changed("vit", "preprocessor_config.json", "\"do_normalize\": true",
+                     "\"do_normalize\": null")
+            .preprocessing()
+            .mean[0] == 0);
+  CHECK_FAILS(load_changed("vit", "preprocessor_config.json", "ViTImage", "ViTMatteImage"),
+              "ViTMatte");
+  CHECK_FAILS(
+      load_changed("vit", "config.json", "{", R"({"transformers_weights": "b.safetensors", )"),
+      "transformers_weights");
+
+  const TemporaryFolder folder;
+  std::filesystem::copy(model_path("vit"), folder.path());
+  write_file(folder / "processor_config.json", R"({"image_processor": {"size": 20}})");
+  CHECK(VisionTransformer::load(folder.path()).config().image_size == 20);
+}
+
 TEST_CASE("rollout is the product of the blocks' attention, each mixed with the identity") {
   const VisionTransformer model = VisionTransformer::load(model_path("timm_deit3"));
   const std::vector<Tensor> maps = model.get_attention_maps(Tensor::randn({1, 3, 12, 12}));

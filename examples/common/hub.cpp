@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -20,10 +21,26 @@ std::string variable(const char* name, const std::string& fallback = "") {
   return value != nullptr && *value != '\0' ? value : fallback;
 }
 
-Path cache_folder() {
+Path home_folder() {
   const std::string caches =
       variable("XDG_CACHE_HOME", variable("HOME", variable("USERPROFILE", ".")) + "/.cache");
-  return variable("HF_HUB_CACHE", variable("HF_HOME", caches + "/huggingface") + "/hub");
+  return variable("HF_HOME", caches + "/huggingface");
+}
+
+Path cache_folder() { return variable("HF_HUB_CACHE", (home_folder() / "hub").string()); }
+
+/// From the environment, or from `hf auth login`.
+std::string token() {
+  std::string saved;
+  std::ifstream(home_folder() / "token") >> saved;
+  return variable("HF_TOKEN", saved);
+}
+
+bool is_offline() {
+  std::string value = variable("HF_HUB_OFFLINE");
+  for (char& letter : value)
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
 }
 
 /// One that can stand in a URL and in a path as it is.
@@ -105,9 +122,8 @@ class CachedModel {
 
   void lock() {
     if (lock_ != nullptr) return;
-    const std::string offline = variable("HF_HUB_OFFLINE", "0");
-    vit::require(offline == "0" || offline == "false" || offline == "False", name_,
-                 " is no folder, and not whole in ", cache_folder(), ", and HF_HUB_OFFLINE is set");
+    vit::require(!is_offline(), name_, " is no folder, and not whole in ", cache_folder(),
+                 ", and HF_HUB_OFFLINE is set");
     vit::create_folder(workshop());
     lock_ = vit::os::open(workshop() / "vit.lock", "a");
     vit::require_io(lock_ != nullptr, "write in", workshop());
@@ -132,10 +148,12 @@ class CachedModel {
     Response response =
         http_get({.url = url,
                   .most_bytes = std::uint64_t{1} << (file.ends_with(".json") ? 24 : 37),
-                  .token = variable("HF_TOKEN"),
+                  .token = token(),
                   .on_progress = [&](auto done, auto total) { bar.show(done, total); }},
                  output);
     if (response.status == 404 && file != "config.json") {
+      if (response.headers["x-error-code"] != "EntryNotFound")
+        return;  // a mirror may just lack it today
       vit::create_folder(absence_marker(file).parent_path());
       return vit::write_file(absence_marker(file), "");
     }

@@ -72,15 +72,19 @@ struct DeviceFlags {
     group.add_option("--device", device, "Default: auto")
         ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
     group.add_option("--precision", precision, "Default: bf16 on a card that has it, else fp32")
-        ->check(CLI::IsMember({"auto", "fp32", "bf16"}));
+        ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8"}));
+  }
+
+  vit::DType precision_on(vit::Device chosen) const {
+    using enum vit::DType;
+    if (precision == "auto") return !chosen.is_host() && chosen.computes_in(bf16) ? bf16 : f32;
+    return precision == "int8" ? i8 : precision == "bf16" ? bf16 : f32;
   }
 
   /// Puts the model on the chosen device, in the chosen precision.
   void place(vit::Layer& model) const {
     model.to(vit::Device::named(device));
-    const bool bf16 =
-        precision == "auto" ? model.device().computes_in(vit::DType::bf16) : precision == "bf16";
-    model.set_precision(bf16 ? vit::DType::bf16 : vit::DType::f32);
+    model.set_precision(precision_on(model.device()));
   }
 };
 

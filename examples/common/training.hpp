@@ -30,8 +30,7 @@ inline void add_recipe_flags(CLI::App& app, vit::Recipe& recipe) {
   group.add_option("--min-lr", recipe.min_lr, "Where the cosine ends");
   group.add_option("--layer-decay", recipe.layer_decay,
                    "Each block's rate, as a share of the next one's");
-  group.add_option("--head-lr-scale", recipe.head_lr_scale,
-                   "The head's rate, as a multiple of --lr");
+  group.add_option("--head-lr", recipe.head_lr, "The head's own peak rate; 0 for that of --lr");
   group.add_option("--weight-decay", recipe.weight_decay, "Of the weight matrices");
   group.add_option("--beta1", recipe.beta1, "Adam's decay of the gradients' mean");
   group.add_option("--beta2", recipe.beta2, "Adam's decay of their squares");

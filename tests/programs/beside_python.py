@@ -117,6 +117,19 @@ class Tests(ProgramTest):
         print(f"top-1: {agree} of {len(files)} agree")
         self.assertGreaterEqual(agree, 99)
 
+    def test_lower_precisions_agree_with_fp32(self):
+        photos = self.public_data("photos")
+        base, dino = "google/vit-base-patch16-224", "facebook/dinov2-small"
+        classes, embeddings = self.outputs(base, photos)[1].argmax(1), self.outputs(dino, photos)[0]
+        for precision, least_agreeing, least_cosine in (("bf16", 99, 0.999), ("int8", 97, 0.99)):
+            self.needs_precision(precision)
+            flags = ["--precision", precision, photos]
+            agree = (self.outputs(base, *flags)[1].argmax(1) == classes).sum().item()
+            cosines = torch.cosine_similarity(self.outputs(dino, *flags)[0], embeddings)
+            print(f"{precision}: {agree} agree; cosine {cosines.mean():.5f}, {cosines.min():.5f}")
+            self.assertGreaterEqual(agree, least_agreeing)
+            self.assertGreaterEqual(cosines.min().item(), least_cosine)
+
     def test_turned_jpegs_give_the_embedding_of_pillows_pixels(self):
         files = sorted(self.public_data("exif").glob("*.jpg"))
         for file in files:
@@ -169,12 +182,9 @@ class Tests(ProgramTest):
         for i, source in enumerate(
             [*sources, "facebook/dinov2-small", "google/vit-base-patch16-224"]
         ):
-            # timm rounds a centre crop's offset otherwise than transformers, so those models do not crop.
-            choice = (
-                ["--resize", "pad" if i % 2 else "stretch"]
-                if "timm" not in str(source)
-                else ["--image-size", "8x16"]
-            )
+            choice = [["--resize", "pad"], ["--resize", "stretch"], []][i % 3]
+            if "timm" in str(source):
+                choice = ["--image-size", "8x16"]
             self.succeed(
                 "--data",
                 "data",

@@ -12,7 +12,7 @@ from array import array
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
-EXAMPLES = Path(os.environ["VIT_BUILD_DIR"]).resolve() / "examples"
+BUILD = Path(os.environ["VIT_BUILD_DIR"]).resolve()
 SAMPLE = Path(__file__).resolve().parents[2] / "data" / "mnist-sample"
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 MODELS = FIXTURES / "models"
@@ -69,6 +69,12 @@ class ProgramTest(unittest.TestCase):
         if not os.environ.get("VIT_TEST_HUB"):
             self.skipTest("downloads a model, which VIT_TEST_HUB=1 allows")
 
+    def needs_precision(self, precision):
+        flags = ["--model", MODELS / "vit", "--precision", precision, PICTURE]
+        _, errors = self.start(*flags, program="classify").communicate()
+        if "cannot compute in" in errors:
+            self.skipTest(errors.strip())
+
     def needs_libcurl(self):
         if os.environ.get("VIT_WITHOUT_HTTP"):
             self.skipTest("this build has no libcurl")
@@ -90,7 +96,11 @@ class ProgramTest(unittest.TestCase):
 
     def start(self, *flags, program=None, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [EXAMPLES / (program or self.program), *map(str, flags)]
+        program = program or self.program
+        command = [
+            BUILD / ("bench" if program.endswith("_bench") else "examples") / program,
+            *map(str, flags),
+        ]
         process = subprocess.Popen(command, cwd=self.folder, text=True, **(pipes | options))
         self.addCleanup(process.kill)
         return process

@@ -12,7 +12,7 @@ import subprocess
 import time
 import unittest
 
-from support import EXAMPLES, TUTORIAL, ProgramTest
+from support import BUILD, TUTORIAL, ProgramTest
 
 # Everything random is on, so that resuming has to get all of it right.
 RANDOM_RUN = [*TUTORIAL, "--epochs", 30, "--dropout", 0.1, "--rotate", 10, "--hold-out", 500]
@@ -134,7 +134,7 @@ class Tests(ProgramTest):
             "image size 21 is smaller": ["--image-size", 21],
             'there is no folder "nowhere"': ["--data", "nowhere"],
             "cuda": ["--device", "cuda"],
-            "cannot compute in bf16": ["--precision", "bf16"],
+            "int8": ["--precision", "int8"],
             "out of range for a model of 5 classes": ["--config", "five.json", "--depth", 1],
             "other than metrics": ["--metrics", "run/model.safetensors"],
             "already holds a run": ["--epochs", 1, "--out", "run"],
@@ -158,7 +158,7 @@ class Tests(ProgramTest):
         self.assertGreaterEqual(self.metrics()[-1]["test_accuracy"], 0.96)
 
     def test_vit_from_scratch_checks_its_layer_and_learns(self):
-        output = subprocess.check_output([EXAMPLES / "vit_from_scratch"], text=True)
+        output = subprocess.check_output([BUILD / "examples" / "vit_from_scratch"], text=True)
         self.assertIn("gradients agree", output)
         self.assertIn("2986 parameters", output)
         self.assertGreater(float(re.findall(r"accuracy ([\d.]+)%", output)[-1]), 50)

@@ -4,10 +4,17 @@
 #include <string>
 #include <vector>
 
+#ifdef VIT_CATCH2_HEADER_ONLY  // version 2, for `make test-neon`: 3 is not packaged for a cross
+                               // build
+#include <catch2/catch.hpp>
+#define SKIP FAIL
+#define ContainsSubstring Contains
+#else
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#endif
 
 #include <vit/vit.hpp>
 

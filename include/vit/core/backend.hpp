@@ -14,13 +14,15 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// A copy of a weight in a form of the back end's own, for products in a lower precision.
+  virtual Tensor prepare_weight(const Tensor& weight, DType precision) const = 0;
   /// y [..., out] = x [..., in] · weightᵀ + bias.
-  virtual Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) const = 0;
+  virtual Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) const = 0;
   /// dropout(gelu(linear(x))).
-  virtual Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+  virtual Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                                 const DropoutMask& mask, bool keep_slope) const = 0;
   /// Returns dx.
-  virtual Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+  virtual Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& weight,
                                  const AffineGradients& gradients,
                                  const InputGradient& input = {}) const = 0;
 

@@ -35,8 +35,10 @@ class Driver {
   virtual const Backend& backend() const = 0;
   virtual MemoryPool& pool() = 0;
 
-  /// Whether activations may have this type.
-  virtual bool computes_in(DType dtype) const { return dtype == DType::f32; }
+  /// Why matrix products cannot be had, or be faster, in this precision. Empty if they can.
+  virtual std::string obstacle_to(DType precision) const = 0;
+  /// The type of the activations at a precision. Where it stays fp32, each product narrows them.
+  virtual DType activation_type(DType /*precision*/) const { return DType::f32; }
 
   enum class Direction : std::uint8_t { within, from_host, to_host };
   virtual void copy(void* to, const void* from, std::size_t bytes, Direction direction) = 0;
@@ -47,6 +49,9 @@ class Driver {
 
   /// Records the ops that `work` calls, without running them. Null if the device has no graphs.
   virtual std::unique_ptr<Graph> record(FunctionRef<void()> /*work*/) { return nullptr; }
+
+  /// If set, it gets the calls of `backend()`, as a profiler needs. Set it while no op runs.
+  const Backend* stand_in = nullptr;
 
  private:
   std::string name_;
@@ -95,12 +100,15 @@ class Device {
   const std::string& name() const { return driver_->name(); }
   std::string description() const { return driver_->description(); }
   bool is_host() const { return driver_->is_host(); }
-  bool computes_in(DType dtype) const { return driver_->computes_in(dtype); }
+  bool computes_in(DType dtype) const { return driver_->obstacle_to(dtype).empty(); }
   void synchronize() const { driver_->synchronize(); }
   Driver& driver() const { return *driver_; }
-  const Backend& backend() const { return driver_->backend(); }
+  const Backend& backend() const {
+    return driver_->stand_in != nullptr ? *driver_->stand_in : driver_->backend();
+  }
 
   MemoryStats memory_stats() const { return driver_->pool().stats(); }
+  void reset_peak_memory() const { driver_->pool().reset_peak(); }
   void release_cached_memory() const { driver_->pool().release_cache(); }
 
   bool operator==(const Device&) const = default;

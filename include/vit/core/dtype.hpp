@@ -7,10 +7,11 @@
 
 namespace vit {
 
-/// The type of a tensor's elements. Labels are `i32`; `f16` and `bf16` are for saved weights.
-enum class DType : std::uint8_t { f32, f16, bf16, i32 };
+/// The type of a tensor's elements, or of a product's operands. Labels are `i32`.
+enum class DType : std::uint8_t { f32, f16, bf16, i32, i8 };
 
 constexpr std::size_t size_of(DType dtype) {
+  if (dtype == DType::i8) return 1;
   return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 4;
 }
 
@@ -21,7 +22,7 @@ template <Element T>
 constexpr DType kDTypeOf = std::is_same_v<T, float> ? DType::f32 : DType::i32;
 
 inline std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr const char* kNames[] = {"fp32", "fp16", "bf16", "int32"};
+  constexpr const char* kNames[] = {"fp32", "fp16", "bf16", "int32", "int8"};
   return out << kNames[static_cast<int>(dtype)];
 }
 

@@ -65,6 +65,13 @@ class MemoryPool {
     }
   }
 
+  void reset_peak() {
+    for (Arena& arena : arenas_) {
+      const std::lock_guard lock(arena.mutex);
+      arena.stats.peak_live_bytes = arena.stats.live_bytes;
+    }
+  }
+
   MemoryStats stats() {
     MemoryStats total;
     for (Arena& arena : arenas_) {

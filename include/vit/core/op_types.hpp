@@ -6,6 +6,30 @@
 
 namespace vit {
 
+/// A matrix of fp32 weights [out, ...], and the precision of the products with it.
+struct Weight {
+  Tensor values;
+  DType precision;
+  /// What `prepare_weight` made of the values. Without it each product narrows them anew.
+  const Tensor* prepared;
+  Index all_rows;  ///< of `prepared`
+  Range rows;      ///< which of those these are
+
+  Weight(Tensor all, DType products = DType::f32, const Tensor* copy = nullptr)
+      : values(std::move(all)),
+        precision(products),
+        prepared(copy),
+        all_rows(values.dim(0)),
+        rows{0, all_rows} {}
+
+  Weight slice(Index begin, Index end) const {
+    Weight part = *this;
+    part.values = values.slice(begin, end);
+    part.rows = {rows.begin + begin, rows.begin + end};
+    return part;
+  }
+};
+
 /// An activation's output, and the derivative of each of its elements: backward is one product.
 struct Activated {
   Tensor y{};

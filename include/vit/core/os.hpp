@@ -21,8 +21,7 @@ VIT_API int available_cores();
 VIT_API int process_id();
 VIT_API bool is_terminal(std::FILE* stream);
 
-/// Memory that starts on a cache line, or null. Large blocks ask for huge pages, which fill several
-/// times as fast as small ones.
+/// Memory that starts on a cache line, or null. Very large blocks ask for huge pages.
 VIT_API void* allocate(std::size_t bytes);
 VIT_API void release(void* block);
 

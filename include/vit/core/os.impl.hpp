@@ -63,7 +63,8 @@ VIT_API int process_id() { return getpid(); }
 VIT_API bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 VIT_API void* allocate(std::size_t bytes) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  const bool large = bytes >= kHugePage;
+  // Not for a weight matrix: a virtual machine can be slow to hand over a fresh huge page.
+  const bool large = bytes > 8 * kHugePage;
   void* block = nullptr;
   if (posix_memalign(&block, large ? kHugePage : kCacheLine, std::max<std::size_t>(bytes, 1)) != 0)
     return nullptr;

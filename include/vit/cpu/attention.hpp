@@ -10,19 +10,33 @@ namespace detail {
 
 /// Calls `visit(kernel, head, queries, sample, head index)` until every query has had its turn.
 /// `queries` is a range for the block kernel and an index for the row kernel.
+/// Threads may share a head only if `visit` writes nothing but its own queries' rows.
 template <class Visit>
 void for_all_queries(const AttentionSizes& sizes, const Projections& qkv, const Attended& attended,
-                     const DropoutMask& mask, const Visit& visit) {
+                     const DropoutMask& mask, bool may_share_heads, const Visit& visit) {
   const Index spare = sizes.queries % kLanes;
   const Index in_blocks = sizes.queries - (spare <= kLanes / 8 ? spare : 0);
   const HeadColumns columns(qkv, sizes);
   const Matrix y = as_matrix(attended.y);
   const Matrix log_sum_exp = as_matrix(attended.log_sum_exp);
 
-  parallel_for(sizes.batch * sizes.heads, 4 * sizes.product_cost() + 4000, [&](Range part) {
+  // One picture's queries are shared out as the products around attention share out its rows.
+  const Index all_heads = sizes.batch * sizes.heads;
+  const Index vecs = ceil_div(in_blocks, kLanes);
+  const Index most_bands =
+      may_share_heads && sizes.batch < num_threads() ? std::max<Index>(vecs / kPanelVecs, 1) : 1;
+  const int parts =
+      parallel_parts(all_heads * most_bands, (4 * sizes.product_cost() + 4000) / most_bands);
+  Index bands = std::min<Index>(most_bands, parts);
+  while (parts % bands != 0) --bands;
+
+  run_parts(parts, [&](int part) {
+    const Range items = Range{0, all_heads}.piece(part / bands, parts / bands);
+    const Range band = Range{0, vecs}.piece(part % bands, bands);
+    const Range own{band.begin * kLanes, std::min(band.end * kLanes, in_blocks)};
     BlockAttention block(sizes);
     RowAttention row(sizes);
-    for (Index item = part.begin; item < part.end; ++item) {
+    for (Index item = items.begin; item < items.end; ++item) {
       const Index sample = item / sizes.heads;
       const Index index = item % sizes.heads;
       const Head head{.in = columns.of(sample, index),
@@ -31,12 +45,11 @@ void for_all_queries(const AttentionSizes& sizes, const Projections& qkv, const 
                       .drops = mask.active(),
                       .mask = mask.active() ? mask.of_sample(sample) : SampleMask{},
                       .first_element = index * sizes.keys * sizes.keys};
-      if (in_blocks > 0) block.begin(head);
-      for (Index first = 0; first < in_blocks; first += BlockAttention::kMostQueries) {
-        const Range queries{first, std::min(first + BlockAttention::kMostQueries, in_blocks)};
-        visit(block, head, queries, sample, index);
-      }
-      for (Index query = in_blocks; query < sizes.queries; ++query)
+      if (own.size() > 0) block.begin(head);
+      for (Index first = own.begin; first < own.end; first += BlockAttention::kMostQueries)
+        visit(block, head, Range{first, std::min(first + BlockAttention::kMostQueries, own.end)},
+              sample, index);
+      for (Index query = in_blocks; query < sizes.queries && part % bands == 0; ++query)
         visit(row, head, query, sample, index);
     }
   });
@@ -48,7 +61,7 @@ inline Attended attention(const Projections& qkv, Index heads, const DropoutMask
   const AttentionSizes sizes(qkv, heads);
   Attended out{Tensor::empty({sizes.batch, sizes.queries, qkv.width()}),
                Tensor::empty({sizes.batch, heads, sizes.queries})};
-  detail::for_all_queries(sizes, qkv, out, mask,
+  detail::for_all_queries(sizes, qkv, out, mask, true,
                           [](auto& kernel, const Head& head, auto queries, Index, Index) {
                             kernel.forward(head, queries);
                           });
@@ -61,7 +74,7 @@ inline Projections attention_backward(const Tensor& dy, const Projections& qkv,
   Projections gradients = qkv.empty_like();
   const HeadColumns columns(gradients, sizes);
   detail::for_all_queries(
-      sizes, qkv, {dy, forward.log_sum_exp}, mask,
+      sizes, qkv, {dy, forward.log_sum_exp}, mask, false,
       [&](auto& kernel, const Head& head, auto queries, Index sample, Index index) {
         kernel.backward(head, queries, columns.of(sample, index));
       });

@@ -27,22 +27,23 @@ class BlockAttention {
     const Index count = queries.size();
     const Matrix p = dot_products(k_, head.in.q.from(queries.begin, 0), count, scores_);
     const float to_base_two = scale_ * kLog2E;
+    float inverse_totals[kMostQueries];  // the output has fewer elements to divide than the weights
     for_each_vec(count, [&](Index i, auto lanes) VIT_INLINE_LAMBDA {
       const Vec shift = column_max(p.from(0, i)) * -to_base_two;
       Vec total = 0.0F;
       for (Index key = 0; key < n_; ++key) {
         const Vec power = exp2(fma(load(p.row(key) + i), to_base_two, shift));
-        store(p.row(key) + i, power);
+        store(p.row(key) + i, head.drops ? power * kept(head, key, queries.begin + i) : power);
         total += power;
       }
       store(head.log_sum_exp + queries.begin + i, log(total) * kLog2E - shift, lanes);
-      const Vec inverse = 1.0F / total;
-      for (Index key = 0; key < n_; ++key) {
-        const Vec weight = load(p.row(key) + i) * inverse;
-        store(p.row(key) + i, head.drops ? weight * kept(head, key, queries.begin + i) : weight);
-      }
+      store(inverse_totals + i, 1.0F / total);
     });
-    multiply_in_cache({count, d_, n_, p.transposed(), v_, head.y.from(queries.begin, 0)});
+    const Matrix y = head.y.from(queries.begin, 0);
+    multiply_in_cache({count, d_, n_, p.transposed(), v_, y});
+    for (Index query = 0; query < count; ++query)
+      transform(
+          y.row(query), d_, [&](Vec sum) { return sum * inverse_totals[query]; }, y.row(query));
   }
 
   /// Writes the queries' rows of dQ. Writes dK and dV for the first block, and adds to them after.

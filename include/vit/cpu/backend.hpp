@@ -14,6 +14,9 @@ VIT_API const Backend& backend();
 enum class X86Extension : std::uint8_t { none, avx2, avx512 };
 extern const X86Extension kRequiredExtension;
 
+/// Why products cannot be had, or be faster, in this precision. Empty if they can.
+VIT_API std::string obstacle_to(DType precision);
+
 /// The vector instructions that the ops use, such as "AVX2".
 VIT_API const char* instruction_set();
 

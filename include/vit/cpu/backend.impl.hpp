@@ -14,14 +14,17 @@ namespace vit::cpu {
 
 class CpuBackend final : public Backend {
  public:
-  Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) const override {
+  Tensor prepare_weight(const Tensor& weight, DType precision) const override {
+    return narrow::prepare(weight, precision);
+  }
+  Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) const override {
     return cpu::linear(x, weight, bias);
   }
-  Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+  Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                         const DropoutMask& mask, bool keep_slope) const override {
     return cpu::linear_gelu(x, weight, bias, mask, keep_slope);
   }
-  Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+  Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& weight,
                          const AffineGradients& gradients,
                          const InputGradient& input) const override {
     return cpu::linear_backward(dy, x, weight, gradients, input);
@@ -133,6 +136,13 @@ VIT_API constinit const X86Extension kRequiredExtension = X86Extension::avx2;
 #else
 VIT_API constinit const X86Extension kRequiredExtension = X86Extension::none;
 #endif
+
+VIT_API std::string obstacle_to(DType precision) {
+  if (precision == DType::f32) return "";
+  return precision == DType::bf16 || precision == DType::i8
+             ? narrow::obstacle_to(precision)
+             : "the precisions are fp32, bf16 and int8";
+}
 
 VIT_API const char* instruction_set() { return packet_instruction_set(); }
 

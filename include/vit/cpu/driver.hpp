@@ -19,6 +19,7 @@ class CpuDriver final : public Driver {
 
   std::string description() const override { return text("cpu (", instruction_set(), ")"); }
   const Backend& backend() const override { return backend_; }
+  std::string obstacle_to(DType precision) const override { return cpu::obstacle_to(precision); }
   MemoryPool& pool() override { return pool_; }
 
   void copy(void* to, const void* from, std::size_t bytes, Direction /*direction*/) override {

@@ -4,44 +4,53 @@
 
 #include "vit/core/op_types.hpp"
 #include "vit/cpu/elementwise.hpp"
+#include "vit/cpu/narrow_product.hpp"
 #include "vit/cpu/product.hpp"
 
 namespace vit::cpu {
 
-/// y [M, out] = bias + x [M, in] · weightᵀ.
-inline Product forward_product(const Tensor& y, const Tensor& x, const Tensor& weight,
-                               const Tensor& bias) {
-  return {.rows = count_rows(x),
-          .columns = weight.dim(0),
-          .depth = x.dim(-1),
-          .a = as_matrix(x),
-          .b = Matrix{weight.data(), x.dim(-1)}.transposed(),
-          .c = as_matrix(y),
-          .start = repeated_row(data_or_null(bias))};
+/// `p` in any precision. `weight`, if given, is the transpose of `p.b`.
+inline void multiply_in(DType precision, const Product& p, Epilogue epilogue = {},
+                        const Weight* weight = nullptr) {
+  precision == DType::f32 ? multiply(p, epilogue)
+                          : narrow::multiply(precision, p, epilogue, weight);
 }
 
-inline Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  Tensor y = x.empty_like(x.shape().with(-1, weight.dim(0)));
-  multiply(forward_product(y, x, weight, bias));
+/// y [M, out] = bias + x [M, in] · weightᵀ.
+inline void forward_product(const Tensor& y, const Tensor& x, const Weight& weight,
+                            const Tensor& bias, Epilogue epilogue = {}) {
+  multiply_in(weight.precision,
+              {.rows = count_rows(x),
+               .columns = y.dim(-1),
+               .depth = x.dim(-1),
+               .a = as_matrix(x),
+               .b = Matrix{weight.values.data(), x.dim(-1)}.transposed(),
+               .c = as_matrix(y),
+               .start = repeated_row(data_or_null(bias))},
+              epilogue, &weight);
+}
+
+inline Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) {
+  Tensor y = x.empty_like(x.shape().with(-1, weight.rows.size()));
+  forward_product(y, x, weight, bias);
   return y;
 }
 
-inline Activated linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
+inline Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                              const DropoutMask& mask, bool keep_slope) {
-  Activated out{x.empty_like(x.shape().with(-1, weight.dim(0)))};
+  Activated out{x.empty_like(x.shape().with(-1, weight.rows.size()))};
   if (keep_slope) out.slope = out.y.empty_like();
-  const Product product = forward_product(out.y, x, weight, bias);
-  const Matrix y = product.c;
+  const Matrix y = as_matrix(out.y);
   const Matrix slope = as_matrix(out.slope);
   const Index rows_a_sample = rows_in_a_sample(x);
 
-  multiply(product, [&](Range rows, Range columns) {
+  forward_product(out.y, x, weight, bias, [&](Range rows, Range columns) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       float* y_row = y.from(row, columns.begin).data;
       float* slope_row = slope.from(row, columns.begin).data;
       gelu_span(y_row, slope_row, y_row, columns.size());
       if (!mask.active()) continue;
-      const RowMask dropout(mask, row, rows_a_sample, product.columns);
+      const RowMask dropout(mask, row, rows_a_sample, y.row_stride);
       for_each_vec(columns.size(), [&](Index i, auto lanes) VIT_INLINE_LAMBDA {
         const Vec kept = dropout.at(columns.begin + i);
         store(y_row + i, load(y_row + i, lanes) * kept, lanes);
@@ -56,6 +65,7 @@ namespace detail {
 
 /// The operands of a linear layer's backward. Those that are not wanted are null.
 struct LinearBackward {
+  DType precision;
   Index inputs;
   Index outputs;
   Matrix dy;
@@ -71,8 +81,8 @@ struct LinearBackward {
     if (db != nullptr) parallel_add_column_sums(db, own_dy, rows.size(), outputs);
     if (dw != nullptr) {
       const Matrix sum{dw, inputs};
-      multiply(
-          {outputs, inputs, rows.size(), own_dy.transposed(), x.from(rows.begin, 0), sum, sum});
+      multiply_in(precision, {outputs, inputs, rows.size(), own_dy.transposed(),
+                              x.from(rows.begin, 0), sum, sum});
     }
     if (dx.data == nullptr) return;
 
@@ -83,8 +93,8 @@ struct LinearBackward {
                   slope.row(row) + columns.begin);
       }
     };
-    multiply({rows.size(), inputs, outputs, own_dy, weight, dx.from(rows.begin, 0)},
-             slope.data != nullptr ? Epilogue(through_activation) : Epilogue{});
+    multiply_in(precision, {rows.size(), inputs, outputs, own_dy, weight, dx.from(rows.begin, 0)},
+                slope.data != nullptr ? Epilogue(through_activation) : Epilogue{});
     if (dx_sum != nullptr)
       parallel_add_column_sums(dx_sum, dx.from(rows.begin, 0), rows.size(), inputs);
   }
@@ -92,32 +102,29 @@ struct LinearBackward {
 
 }  // namespace detail
 
-inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& weight,
+inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& weight,
                               const AffineGradients& gradients, const InputGradient& input) {
   const Range rows{0, count_rows(x)};
   const Index inputs = x.dim(-1);
   const Index outputs = dy.dim(-1);
   Tensor dx = input.wanted ? x.empty_like() : Tensor{};
-  const detail::LinearBackward op{inputs,
-                                  outputs,
-                                  as_matrix(dy),
-                                  as_matrix(x),
-                                  {weight.data(), inputs},
-                                  as_matrix(input.slope),
-                                  as_matrix(dx)};
+  const detail::LinearBackward op{
+      weight.precision,       inputs,       outputs,
+      as_matrix(dy),          as_matrix(x), {weight.values.data(), inputs},
+      as_matrix(input.slope), as_matrix(dx)};
   float* dw = data_or_null(gradients.weight);
   float* db = data_or_null(gradients.bias);
   float* dx_sum = data_or_null(input.bias);
 
   const int parts = parallel_parts(rows.size(), 2 * inputs * outputs);
-  const bool weight_is_small = 2 * parts * weight.size() < x.size() + dy.size();
+  const bool weight_is_small = 2 * parts * weight.values.size() < x.size() + dy.size();
   if (parts == 1 || !weight_is_small) {
     op.run(rows, dw, db, dx_sum);
     return dx;
   }
 
   // Each thread stays with the rows that are in its cache, and sums them into gradients of its own.
-  const Index bias_at = round_up(weight.size(), 16);
+  const Index bias_at = round_up(weight.values.size(), 16);
   const Index dx_sum_at = bias_at + round_up(outputs, 16);
   const Tensor partial_sums = Tensor::empty({parts - 1, dx_sum_at + round_up(inputs, 16)});
   const Matrix partial = as_matrix(partial_sums);
@@ -128,7 +135,7 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Tensor& w
     op.run(rows.piece(part, parts), dw != nullptr ? own : nullptr,
            db != nullptr ? own + bias_at : nullptr, dx_sum != nullptr ? own + dx_sum_at : nullptr);
   });
-  if (dw != nullptr) parallel_add_column_sums(dw, partial, parts - 1, weight.size());
+  if (dw != nullptr) parallel_add_column_sums(dw, partial, parts - 1, weight.values.size());
   if (db != nullptr) add_column_sums(db, partial.from(0, bias_at), parts - 1, outputs);
   if (dx_sum != nullptr) add_column_sums(dx_sum, partial.from(0, dx_sum_at), parts - 1, inputs);
   return dx;

@@ -62,13 +62,16 @@ inline Matrix pack(Matrix to, Matrix from, Index rows, Index columns) {
     }
     return to;
   }
-  for (Index column = 0; column < columns; column += kLanes) {
+  const auto strip = [&](Index column, Index count) VIT_INLINE_LAMBDA {
     for_each_vec(rows, [&](Index row, auto lanes) VIT_INLINE_LAMBDA {
       detail::transpose_square({to.row(row) + column, to.row_stride},
                                {from.data + row + column * from.column_stride, from.column_stride},
-                               lanes, columns - column);
+                               lanes, count);
     });
-  }
+  };
+  const Index whole = columns / kLanes * kLanes;
+  for (Index column = 0; column < whole; column += kLanes) strip(column, kLanes);
+  if (whole < columns) strip(whole, columns - whole);
   return to;
 }
 

@@ -14,8 +14,9 @@ using Epilogue = FunctionRef<void(Range rows, Range columns)>;
 
 namespace detail {
 
-inline constexpr Index kBlockDepth = 384;
-inline constexpr Index kBlockRows = 384;
+// A wide panel is read from the second-level cache at any depth; a narrow one fits the first.
+inline constexpr Index kBlockDepth = kPanelWidth == 64 ? 768 : 384;
+inline constexpr Index kBlockRows = 400;
 inline constexpr Index kEpilogueRows = 24;
 
 /// A stride past which a column's elements crowd a few cache sets and many pages.
@@ -48,6 +49,12 @@ inline void multiply_block(Product p, Index first_row, Index first_column, Epilo
     if (!usable_in_place || worth_packing) {
       panel.b = pack({packed.b, round_up(panel.columns, kLanes)}, panel.b, p.depth, panel.columns);
     }
+    Lookahead ahead;  // the next panel comes from memory while this one is used
+    if (panel.b.data == packed.b && columns.end < p.columns && p.rows > kEpilogueRows) {
+      ahead = {p.b.from(0, columns.end), p.depth, std::min(kPanelWidth, p.columns - columns.end),
+               p.rows / tile_rows(kPanelVecs) * ceil_div(p.depth, kLookaheadDepth)};
+      panel.ahead = &ahead;
+    }
     if (!epilogue) {
       multiply_in_cache(panel);
       continue;
@@ -62,7 +69,6 @@ inline void multiply_block(Product p, Index first_row, Index first_column, Epilo
 }
 
 inline void multiply_part(const Product& whole, Range rows, Range columns, Epilogue epilogue) {
-  if (rows.size() == 0 || columns.size() == 0) return;
   const Index row_blocks = ceil_div(rows.size(), kBlockRows);
   const Index block_depth =
       round_up(ceil_div(whole.depth, ceil_div(whole.depth, kBlockDepth)), kLanes);
@@ -81,13 +87,13 @@ inline void multiply_part(const Product& whole, Range rows, Range columns, Epilo
 }
 
 /// Into how many bands of columns to cut the result, so that the slowest of `parts` ends soonest.
-inline int best_column_bands(const Product& p, int parts) {
+inline int best_column_bands(const Product& p, Index panel_width, int parts) {
   constexpr Index kRowsThatPackingCosts = 16;
   int best = 1;
   Index least = 0;
   for (int bands = 1; bands <= parts; ++bands) {
     const Index columns =
-        std::min(ceil_div(ceil_div(p.columns, kPanelWidth), bands) * kPanelWidth, p.columns);
+        std::min(ceil_div(ceil_div(p.columns, panel_width), bands) * panel_width, p.columns);
     const Index cost =
         (ceil_div(p.rows, parts / bands) + kRowsThatPackingCosts) * (columns + kLanes);
     if (bands == 1 || cost < least) {
@@ -100,20 +106,28 @@ inline int best_column_bands(const Product& p, int parts) {
 
 }  // namespace detail
 
+/// Shares the result among threads, as `part(rows, columns)` with whole panels of columns.
+template <class Part>
+void share_product(const Product& p, Index panel_width, const Part& part) {
+  const Index panels = ceil_div(p.columns, panel_width);
+  const int parts = parallel_parts(p.rows * panels, 2 * p.depth * std::min(p.columns, panel_width));
+  if (parts == 1) return part(Range{0, p.rows}, Range{0, p.columns});
+
+  const int column_bands = detail::best_column_bands(p, panel_width, parts);
+  const int row_bands = parts / column_bands;
+  run_parts(row_bands * column_bands, [&](int index) {
+    const Range rows = Range{0, p.rows}.piece(index / column_bands, row_bands);
+    const Range band = Range{0, panels}.piece(index % column_bands, column_bands);
+    if (rows.size() > 0 && band.size() > 0)
+      part(rows, Range{band.begin * panel_width, std::min(band.end * panel_width, p.columns)});
+  });
+}
+
 /// Computes `p`, whose depth is at least 1. Either the rows or the columns of `a` and `b` are
 /// contiguous.
 inline void multiply(const Product& p, Epilogue epilogue = {}) {
-  const Index panels = ceil_div(p.columns, kPanelWidth);
-  const int parts = parallel_parts(p.rows * panels, 2 * p.depth * std::min(p.columns, kPanelWidth));
-  if (parts == 1) return detail::multiply_part(p, {0, p.rows}, {0, p.columns}, epilogue);
-
-  const int column_bands = detail::best_column_bands(p, parts);
-  const int row_bands = parts / column_bands;
-  run_parts(row_bands * column_bands, [&](int part) {
-    const Range band = Range{0, panels}.piece(part % column_bands, column_bands);
-    detail::multiply_part(p, Range{0, p.rows}.piece(part / column_bands, row_bands),
-                          {band.begin * kPanelWidth, std::min(band.end * kPanelWidth, p.columns)},
-                          epilogue);
+  share_product(p, kPanelWidth, [&](Range rows, Range columns) {
+    detail::multiply_part(p, rows, columns, epilogue);
   });
 }
 

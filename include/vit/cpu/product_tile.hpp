@@ -4,9 +4,11 @@
 #include <array>
 #include <utility>
 
-#include "vit/cpu/matrix.hpp"
+#include "vit/cpu/lookahead.hpp"
 
 namespace vit::cpu {
+
+inline constexpr Index kLookaheadDepth = 32;
 
 /// c [rows, columns] = start + a [rows, depth] · b [depth, columns].
 struct Product {
@@ -18,6 +20,8 @@ struct Product {
   Matrix c{};
   Matrix start{};  ///< null for zero, a repeated row for a bias, or `c` to accumulate
 
+  Lookahead* ahead = nullptr;  ///< takes a step for each `kLookaheadDepth` of each tile
+
   Product block(Range of_rows, Range of_columns) const {
     return {of_rows.size(),
             of_columns.size(),
@@ -25,7 +29,8 @@ struct Product {
             a.from(of_rows.begin, 0),
             b.from(0, of_columns.begin),
             c.from(of_rows.begin, of_columns.begin),
-            start.from(of_rows.begin, of_columns.begin)};
+            start.from(of_rows.begin, of_columns.begin),
+            ahead};
   }
 };
 
@@ -58,12 +63,16 @@ VIT_ALWAYS_INLINE void multiply_tile(const Product& p, Index first_row, Index co
 
   const float* a = p.a.row(first_row);
   const float* b = p.b.data + column;
-  for (Index k = p.depth; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
-    Vec b_row[Vecs];
-    VIT_UNROLL for (int v = 0; v < Vecs; ++v) b_row[v] = load(b + v * kLanes);
-    VIT_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vec a_element = a[r * p.a.row_stride];
-      VIT_UNROLL for (int v = 0; v < Vecs; ++v) sums[r][v] = fma(a_element, b_row[v], sums[r][v]);
+  const Index run = p.ahead != nullptr ? kLookaheadDepth : p.depth;
+  for (Index left = p.depth; left > 0; left -= run) {
+    if (p.ahead != nullptr) p.ahead->step();
+    for (Index k = std::min(run, left); k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
+      Vec b_row[Vecs];
+      VIT_UNROLL for (int v = 0; v < Vecs; ++v) b_row[v] = load(b + v * kLanes);
+      VIT_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Vec a_element = a[r * p.a.row_stride];
+        VIT_UNROLL for (int v = 0; v < Vecs; ++v) sums[r][v] = fma(a_element, b_row[v], sums[r][v]);
+      }
     }
   }
 

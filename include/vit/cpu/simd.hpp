@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "vit/core/api.hpp"
 #include "vit/core/shape.hpp"
@@ -151,13 +152,39 @@ VIT_ALWAYS_INLINE Vec power_of_two(Vec n) {
 VIT_ALWAYS_INLINE float sum_of_lanes(Vec a) { return packets::predux(a.lanes); }
 VIT_ALWAYS_INLINE float max_of_lanes(Vec a) { return packets::predux_max(a.lanes); }
 
-/// Transposes a square of `kLanes` registers.
+#if defined(__clang__) || __GNUC__ >= 12
+
+/// Swaps the two off-diagonal blocks of `Size` in each block of twice that.
+template <int Size, int... Lane>
+VIT_ALWAYS_INLINE void transpose_blocks(Vec (&square)[kLanes],
+                                        std::integer_sequence<int, Lane...> lanes) {
+  VIT_UNROLL for (int row = 0; row < kLanes; ++row) {
+    if ((row & Size) != 0) continue;
+    const Packet upper = square[row].lanes;
+    const Packet lower = square[row | Size].lanes;
+    square[row].lanes = __builtin_shufflevector(
+        upper, lower, ((Lane & Size) == 0 ? Lane : kLanes + Lane - Size)...);
+    square[row | Size].lanes = __builtin_shufflevector(
+        upper, lower, ((Lane & Size) == 0 ? Lane + Size : kLanes + Lane)...);
+  }
+  if constexpr (2 * Size < kLanes) transpose_blocks<2 * Size>(square, lanes);
+}
+
+/// Transposes a square of `kLanes` registers. Eigen's own takes twice the shuffles on AVX-512.
+VIT_ALWAYS_INLINE void transpose(Vec (&square)[kLanes]) {
+  transpose_blocks<1>(square, std::make_integer_sequence<int, kLanes>{});
+}
+
+#else
+
 VIT_ALWAYS_INLINE void transpose(Vec (&square)[kLanes]) {
   packets::PacketBlock<Packet, kLanes> block;
   VIT_UNROLL for (int i = 0; i < kLanes; ++i) block.packet[i] = square[i].lanes;
   packets::ptranspose(block);
   VIT_UNROLL for (int i = 0; i < kLanes; ++i) square[i].lanes = block.packet[i];
 }
+
+#endif
 
 inline const char* packet_instruction_set() {
   if (EIGEN_ARCH_ARM_OR_ARM64) return "NEON";

@@ -44,6 +44,7 @@ class GreyImages : public Dataset {
     require(std::abs(warp.zoom) <= 0.9F, "GreyImages: a zoom of ", warp.zoom, " is not within 0.9");
     require(std::abs(warp.shift) <= static_cast<float>(padded_side_), "GreyImages: a shift of ",
             warp.shift, " is not within the image's ", padded_side_, " pixels");
+    require_between("GreyImages: bend", warp.bend, 0, static_cast<double>(padded_side_));
     GreyImages changed = *this;
     changed.warp_ = warp;
     return changed;

@@ -15,6 +15,7 @@ struct Skipped {
   Index hidden = 0;                       ///< files and folders
   Index other = 0;                        ///< files that are no pictures, and folders with none
   std::vector<std::string> unreadable{};  ///< why, for each picture that cannot be decoded
+  std::vector<std::string> folders{};     ///< why, for each folder that could be a class or a split
 };
 
 /// The files at any depth under `folder` that are pictures by their name or their first bytes, in
@@ -32,7 +33,8 @@ struct ImageSetOptions {
 struct ImageSet {
   LabelledImages train{};
   LabelledImages validation{};  ///< with the labels of `train`
-  bool has_own_split = false;
+
+  Path validation_source{};
   bool is_cifar = false;
   Skipped skipped{};
 };
@@ -40,6 +42,10 @@ struct ImageSet {
 /// Reads a folder a class, in the order of their names: under `train/` and `val/` (or `valid/`,
 /// `validation/`), under `train/` alone, or in `folder` itself. Or reads CIFAR-10's binary version.
 VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& options = {});
+
+/// The pictures to score a model on: the classes in `val/`, or else in `test/`, or in `train/`, or
+/// in `folder` itself. They are the result's `validation`.
+VIT_API ImageSet load_images_to_score(const Path& folder, const ImageSetOptions& options = {});
 
 }  // namespace vit
 

@@ -7,6 +7,7 @@
 #include "vit/data/cifar.hpp"
 #include "vit/data/image_folder.hpp"
 #include "vit/io/image_file.hpp"
+#include "vit/io/json_text.hpp"
 
 namespace vit {
 namespace detail {
@@ -100,10 +101,14 @@ inline LabelledImages read_classes(const Path& tree, const ImageSetOptions& opti
     if (options.verify) drop_unreadable(files, skipped);
     if (files.empty()) {
       ++skipped.other;
+      if (is_folder(folder))
+        skipped.folders.push_back(text(folder, " has no usable picture, so it is no class"));
       continue;
     }
     const auto label = static_cast<std::int32_t>(images.class_names.size());
-    images.class_names.push_back(utf8(folder.filename()));
+    const std::string& name = images.class_names.emplace_back(utf8(folder.filename()));
+    require(json_string(name).find("\xef\xbf\xbd") == std::string::npos, folder,
+            " cannot name a class: its name is not UTF-8");
     for (const Path& file : files) {
       images.items.push_back(
           {utf8(file.lexically_relative(tree)), label,
@@ -131,6 +136,27 @@ inline std::optional<Path> find_split(const Path& parent, const std::set<std::st
   return is_a_class ? std::nullopt : std::optional(found.front());
 }
 
+inline std::optional<Path> find_training(const Path& parent) {
+  return find_split(parent, {"train", "training"});
+}
+inline std::optional<Path> find_validation(const Path& parent) {
+  return find_split(parent, {"val", "valid", "validation"});
+}
+
+/// Names the other folders beside `train`. With no `validation` they may be classes, as it may be.
+inline void note_unused(const Path& train, const std::optional<Path>& validation,
+                        Skipped& skipped) {
+  for (const Path& path : visible_entries(train.parent_path(), skipped)) {
+    if (!is_folder(path) || path == train || path == validation) continue;
+    Skipped ignored;
+    const bool is_no_class = validation || lower_case(utf8(path.filename())).starts_with("test");
+    require(is_no_class || find_pictures(path, ignored).empty(), "cannot tell whether ", train,
+            " is the training set, or a class like ", path,
+            "; give the first as the data, or rename it");
+    skipped.folders.push_back(text(path, " is not used"));
+  }
+}
+
 }  // namespace detail
 
 VIT_API std::vector<Path> find_pictures(const Path& folder, Skipped& skipped) {
@@ -143,16 +169,18 @@ VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& optio
   if (const std::optional<Path> cifar = find_cifar(folder)) {
     std::vector<Path> batches;
     for (int i = 1; i <= 5; ++i) batches.push_back(*cifar / text("data_batch_", i, ".bin"));
-    return {read_cifar(batches), read_cifar({*cifar / "test_batch.bin"}), true, true};
+    const Path test = *cifar / "test_batch.bin";
+    return {read_cifar(batches), read_cifar({test}), test, true};
   }
 
   ImageSet set;
-  const std::optional<Path> train = detail::find_split(folder, {"train", "training"});
-  const std::optional<Path> validation = detail::find_split(folder, {"val", "valid", "validation"});
+  const std::optional<Path> train = detail::find_training(folder);
+  const std::optional<Path> validation = detail::find_validation(folder);
   require(train || !validation, folder, " has no train/ beside ",
           validation.value_or(Path{}).filename());
+  if (train) detail::note_unused(*train, validation, set.skipped);
   set.train = detail::read_classes(train.value_or(folder), options, set.skipped);
-  set.has_own_split = validation.has_value();
+  set.validation_source = validation.value_or(train.value_or(folder));
   if (validation) {
     set.validation =
         detail::read_classes(*validation, options, set.skipped)
@@ -160,6 +188,16 @@ VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& optio
   } else if (options.validation_share != 0) {
     set.validation = set.train.split_off(options.validation_share);
   }
+  return set;
+}
+
+VIT_API ImageSet load_images_to_score(const Path& folder, const ImageSetOptions& options) {
+  if (find_cifar(folder)) return load_image_set(folder, options);
+  std::optional<Path> split = detail::find_validation(folder);
+  if (!split) split = detail::find_split(folder, {"test", "testing"});
+  if (!split) split = detail::find_training(folder);
+  ImageSet set{.validation_source = split.value_or(folder)};
+  set.validation = detail::read_classes(set.validation_source, options, set.skipped);
   return set;
 }
 

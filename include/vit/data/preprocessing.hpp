@@ -68,7 +68,9 @@ struct Preprocessing {
     for (std::size_t i = 0; i < mean.size() && resize == ResizeMode::pad; ++i)
       border[i] = static_cast<std::uint8_t>(std::nearbyint(255 * std::clamp(mean[i], 0.0, 1.0)));
     const ImageSize whole = resized(image.size(), size);
-    Image fitted = vit::resize(image, whole, filter, centred(size, whole, centring), border);
+    Image fitted = vit::resize(
+        image, whole, filter,
+        centred(size, whole, resize == ResizeMode::pad ? Centring::torchvision : centring), border);
     return fitted.format() == format ? std::move(fitted) : Image(fitted, format);
   }
 

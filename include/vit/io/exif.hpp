@@ -1,8 +1,11 @@
-/// Which way up a picture is stored, which stb_image does not read.
+/// Which way up a picture is stored, which stb_image does not read. For `.impl.hpp` files alone.
 #pragma once
 
 #include <algorithm>
+#include <charconv>
 #include <string_view>
+
+#include <zlib.h>
 
 #include "vit/core/image.hpp"
 
@@ -27,8 +30,9 @@ struct Bytes {
 };
 
 /// Calls `visit(marker, content)` for each segment of a JPEG file that comes before the pixels.
+/// False if no pixels come.
 template <class Visit>
-void for_each_jpeg_segment(std::string_view file, const Visit& visit) {
+bool for_each_jpeg_segment(std::string_view file, const Visit& visit) {
   constexpr std::uint64_t kStartOfScan = 0xda;
   const Bytes bytes{file};
   for (std::uint64_t at = 2; at + 4 <= file.size();) {
@@ -38,10 +42,11 @@ void for_each_jpeg_segment(std::string_view file, const Visit& visit) {
       continue;
     }
     const std::uint64_t length = bytes.number(at + 2, 2);
-    if (marker == kStartOfScan || length < 2) return;
+    if (marker == kStartOfScan || length < 2) return marker == kStartOfScan;
     visit(marker, bytes.part(at + 4, length - 2));
     at += 2 + length;
   }
+  return false;
 }
 
 /// Calls `visit(type and content, checksum)` for each chunk of a PNG file.
@@ -71,6 +76,28 @@ inline std::uint64_t orientation_in_tiff(std::string_view tiff) {
   return 0;
 }
 
+/// ImageMagick puts EXIF in a PNG's text chunk: three lines, and then its bytes in hexadecimal.
+inline std::string exif_in_text(std::string_view chunk) {
+  constexpr std::string_view kKey("Raw profile type exif\0", 22);
+  if (!Bytes{chunk}.part(4).starts_with(kKey)) return "";
+  std::string content(chunk.substr(4 + kKey.size()));
+  if (chunk.starts_with("zTXt")) {
+    const std::string_view packed = Bytes{chunk}.part(5 + kKey.size());
+    uLongf size = 1 << 18;  // its start is enough
+    content.assign(size, '\0');
+    uncompress(reinterpret_cast<Bytef*>(content.data()), &size,
+               reinterpret_cast<const Bytef*>(packed.data()), static_cast<uLong>(packed.size()));
+  }
+  std::size_t at = 0;
+  for (int line = 0; line < 3; ++line) at = content.find('\n', at) + 1;
+  std::string bytes;
+  for (unsigned char byte = 0; at + 1 < content.size(); at += content[at] == '\n' ? 1 : 2) {
+    if (std::from_chars(&content[at], &content[at] + 2, byte, 16).ec == std::errc{})
+      bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
+
 /// 1 for upright, to 8. As in Pillow, XMP's word counts where EXIF has none.
 inline int orientation(std::string_view file) {
   using namespace std::string_view_literals;
@@ -91,6 +118,8 @@ inline int orientation(std::string_view file) {
   } else if (file.starts_with("\x89PNG")) {
     for_each_png_chunk(file, [&](std::string_view chunk, std::uint64_t /*checksum*/) {
       if (chunk.starts_with("eXIf") || chunk.starts_with("iTXt")) read(chunk, "eXIf");
+      if (chunk.starts_with("tEXt") || chunk.starts_with("zTXt"))
+        read(exif_in_text(chunk), "Exif\0\0"sv);
     });
   }
   const std::uint64_t found = in_exif != 0 ? in_exif : in_xmp;

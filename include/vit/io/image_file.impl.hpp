@@ -45,13 +45,32 @@ inline void expect_decodable(std::string_view bytes, const std::string& source) 
   } else if (bytes.starts_with("\xff\xd8")) {
     bool four_inks = false;
     bool says_which = false;
-    exif::for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
-      if (marker >= 0xc0 && marker <= 0xc2) four_inks = exif::Bytes{content}.number(5, 1) == 4;
-      if (marker == 0xee && content.starts_with("Adobe")) says_which = true;
-    });
+    bool has_tables = false;
+    const bool has_pixels =
+        exif::for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
+          if (marker == 0xc4 || marker == 0xcc) has_tables = true;
+          if (marker >= 0xc0 && marker <= 0xc2) four_inks = exif::Bytes{content}.number(5, 1) == 4;
+          if (marker == 0xee && content.starts_with("Adobe")) says_which = true;
+        });
+    require(has_pixels, source, " is cut short: it has no pixels");
+    require(has_tables, source, " has no Huffman tables, as a raw Motion JPEG frame has none");
     require(!four_inks || says_which, source,
             " has four channels, and no Adobe marker that says what they are");
   }
+}
+
+/// A GIF whose first frame has no transparency. stb would leave such pixels black, not in their
+/// colour.
+inline std::string opaque_gif(std::string_view file) {
+  const exif::Bytes bytes{file};
+  const std::uint64_t flags = bytes.number(10, 1);
+  std::string opaque(file);
+  for (std::uint64_t at = 13 + (flags >= 128 ? 6 << (flags & 7) : 0); bytes.number(at, 1) == '!';
+       ++at) {
+    if (bytes.number(at + 1, 3) >> 8 == 0xf904) opaque[at + 3] &= ~1;  // the graphic control
+    for (at += 2; bytes.number(at, 1) != 0;) at += 1 + bytes.number(at, 1);
+  }
+  return opaque;
 }
 
 inline void append_to_string(void* to, void* bytes, int count) {
@@ -74,7 +93,9 @@ VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std
     ImageSize(std::abs(Index{height}), width).checked(source);  // a BMP's height has a sign
 
   // stb vectorises a JPEG's colours for RGBA alone, and does not compute grey as Pillow does.
-  stream = {bytes};
+  const bool drops_transparency = bytes.starts_with("GIF8") && channels_of(format) != 4;
+  const std::string gif = drops_transparency ? detail::opaque_gif(bytes) : "";
+  stream = {drops_transparency ? gif : bytes};
   const std::unique_ptr<std::uint8_t, void (*)(void*)> pixels(
       stb::stbi_load_from_callbacks(&kStream, &stream, &width, &height, &stored_channels, 4),
       stb::stbi_image_free);

@@ -25,8 +25,15 @@ inline void complete_from_transformers(ModelDescription& model, const Path& fold
   }
   if (model.info.labels.empty() || model.config.num_classes == 0)
     model.info.labels = numbered_labels(model.config.num_classes);
-  if (std::filesystem::exists(folder / kPreprocessorFile))
-    read_preprocessor(folder / kPreprocessorFile, is_dino ? "Bit" : "ViT", model);
+  const std::string usual_type = is_dino ? "BitImageProcessor" : "ViTImageProcessor";
+  for (const Path& path : {folder / kProcessorFile, folder / kPreprocessorFile}) {
+    if (!std::filesystem::exists(path)) continue;
+    const JsonFile file(path);
+    if (file.root().gives("image_processor"))
+      return read_preprocessor(file.root()["image_processor"], path, usual_type, model);
+    if (path.filename() == kPreprocessorFile)
+      read_preprocessor(file.root(), path, usual_type, model);
+  }
 }
 
 inline void plan_qkv(StoredWeights& weights, const std::string& name, const Tensor& target) {
@@ -120,7 +127,7 @@ VIT_API void fetch_model_files(const std::string& model,
   if (!config) fail(model, " has no ", kConfigFile);
   const JsonFile file(*config);
   detail::describe_model(file.root());
-  if (!is_timm_config(file.root())) fetch(kPreprocessorFile);
+  if (!is_timm_config(file.root()) && !fetch(kPreprocessorFile)) fetch(kProcessorFile);
   if (fetch(kWeightsFile)) return;
   const std::optional<Path> index = fetch(kShardIndexFile);
   if (!index) refuse_for_lack_of_weights(model);

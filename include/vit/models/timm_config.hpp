@@ -186,7 +186,8 @@ inline ModelDescription read_timm_config(const JsonValue& document) {
   if (is_saved_config(document)) detail::read_own_settings(document["vit"], arguments, model);
   model.info.labels =
       detail::read_timm_labels(document, std::min(config.num_classes, ViTConfig::kLargestSize));
-  model.input_size = config.input_size();
+  model.input_size = arguments.value_or("dynamic_img_size", false) ? ImageSize(input[1], input[2])
+                                                                   : config.input_size();
   return model;
 }
 

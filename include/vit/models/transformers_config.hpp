@@ -7,6 +7,9 @@ namespace vit {
 
 inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
 
+/// Has the same under "image_processor", and comes first.
+inline constexpr const char* kProcessorFile = "processor_config.json";
+
 /// transformers' wrapper saves a timm model with timm's config, and adds a "model_type" to it.
 inline bool is_timm_config(const JsonValue& document) { return document.has("architecture"); }
 
@@ -14,6 +17,9 @@ namespace detail {
 
 /// What an image processor's class does unless its file says otherwise.
 inline Json processor_defaults(std::string_view type) {
+  const auto is = [&](const std::string& family) {
+    return type.starts_with(family + "ImageProcessor") || type == family + "FeatureExtractor";
+  };
   const auto kind = [](int size, bool short_side, bool crop, int resample, const Json& mean,
                        const Json& deviation) {
     return Json{{"size", size},           {"default_to_square", !short_side},
@@ -21,9 +27,9 @@ inline Json processor_defaults(std::string_view type) {
                 {"resample", resample},   {"image_mean", mean},
                 {"image_std", deviation}};
   };
-  if (type.starts_with("ViT")) return kind(224, false, false, 2, 0.5, 0.5);
-  if (type.starts_with("DeiT")) return kind(256, false, true, 3, 0.5, 0.5);
-  if (type.starts_with("Bit"))
+  if (is("ViT")) return kind(224, false, false, 2, 0.5, 0.5);
+  if (is("DeiT")) return kind(256, false, true, 3, 0.5, 0.5);
+  if (is("Bit"))
     return kind(224, true, true, 3, {0.48145466, 0.4578275, 0.40821073},
                 {0.26862954, 0.26130258, 0.27577711});
   return nullptr;
@@ -79,15 +85,14 @@ inline void read_normalization(const JsonValue& settings, ModelDescription& mode
   for (double& deviation : preprocessing.deviation) deviation /= white;
 }
 
-inline void read_preprocessor(const Path& path, const std::string& usual_type,
-                              ModelDescription& model) {
-  const JsonFile file(path);
-  const JsonValue given = file.root();
+inline void read_preprocessor(const JsonValue& given, const Path& path,
+                              const std::string& usual_type, ModelDescription& model) {
   const auto type =
       given.value_or("image_processor_type", given.value_or("feature_extractor_type", usual_type));
   Json merged = processor_defaults(type);
   require(!merged.is_null(), path, ": vit does not support the image processor ", to_text(type));
   for (const std::string& key : given.keys()) {
+    if (key.starts_with("do_")) merged[key] = false;  // which null means here
     if (given.gives(key)) merged[key] = given[key].json();
   }
   const JsonValue settings(merged, text(path));
@@ -118,6 +123,7 @@ inline ModelDescription read_transformers_config(const JsonValue& document) {
   document.expect_if_given("pruned_heads", Json::object());
   document.expect_if_given("quantization_config", nullptr);
   document.expect_if_given("is_causal", false);
+  document.expect_if_given("transformers_weights", "model.safetensors");
 
   ModelDescription model;
   ViTConfig& config = model.config;

@@ -8,6 +8,7 @@
 #include "vit/core/api.hpp"
 #include "vit/core/file.hpp"
 #include "vit/models/model_info.hpp"
+#include "vit/nn/passes.hpp"
 #include "vit/nn/patch_embedding.hpp"
 #include "vit/nn/pooling.hpp"
 #include "vit/nn/token_embedding.hpp"
@@ -34,18 +35,18 @@ class VisionTransformer final : public PerSampleLayer {
 
   /// What the head sees, [B, feature_dim].
   Tensor embed(const Tensor& images) const {
-    return infer(images, [&](const Tensor& x, Tape& tape) {
-      return pool(encode(x, tokens_needed(tape), tape), tape);
-    });
+    return infer(images, [&](const Tensor& x, Tape& tape) { return embedding_of(x, tape); });
   }
 
   /// All tokens, [B, N, D], after the last norm. With `Pooling::mean` there is none before the
   /// mean.
   Tensor forward_features(const Tensor& images) const {
-    return infer(images, [&](const Tensor& x, Tape& tape) {
-      const PendingSum tokens = encode(x, config_.num_tokens(), tape);
-      return config_.pooling == Pooling::mean ? added_up(tokens)
-                                              : norm_.add_and_normalize(tokens, tape).y;
+    return infer(images, [&](const Tensor& all, Tape& whole_tape) {
+      return in_passes(all, whole_tape, [&](const Tensor& x, Tape& tape) {
+        const PendingSum tokens = encode(x, config_.num_tokens(), tape);
+        return config_.pooling == Pooling::mean ? added_up(tokens)
+                                                : norm_.add_and_normalize(tokens, tape).y;
+      });
     });
   }
 
@@ -93,7 +94,7 @@ class VisionTransformer final : public PerSampleLayer {
 
  protected:
   Tensor on_forward(const Tensor& images, Tape& tape) const override {
-    const Tensor embedding = pool(encode(images, tokens_needed(tape), tape), tape);
+    const Tensor embedding = embedding_of(images, tape);
     return head_ ? head_->forward(embedding, tape) : embedding;
   }
 
@@ -113,12 +114,32 @@ class VisionTransformer final : public PerSampleLayer {
     if (head_) members.add("head", *head_);
   }
 
+  void prepare_weights(DType precision) override {
+    Layer::prepare_weights(precision);
+    if (head_) head_->weight().prepare(DType::f32);  // it costs nothing, and decides close calls
+  }
+
  private:
-  /// If the head sees the class token alone, the last block computes no other.
-  Index tokens_needed(const Tape& tape) const {
-    const bool class_token_only =
-        config_.pooling == Pooling::class_token && tape.attention_maps() == nullptr;
-    return class_token_only ? 1 : config_.num_tokens();
+  Tensor in_passes(const Tensor& images, Tape& tape,
+                   FunctionRef<Tensor(const Tensor&, Tape&)> body) const {
+    constexpr Index kTokensAPass = 400;  // enough to pay for reading the weights
+    const bool may_cut =
+        tape.is_inference() && tape.attention_maps() == nullptr && device().is_host();
+    if (!may_cut || images.rank() != 4) return body(images, tape);
+    return infer_in_passes(images, std::max<Index>(kTokensAPass / config_.num_tokens(), 1),
+                           [&](const Tensor& part) {
+                             Tape own = Tape::inference();
+                             return body(part, own);
+                           });
+  }
+
+  Tensor embedding_of(const Tensor& images, Tape& whole_tape) const {
+    return in_passes(images, whole_tape, [&](const Tensor& x, Tape& tape) {
+      // If the head sees the class token alone, the last block computes no other.
+      const bool class_token_only =
+          config_.pooling == Pooling::class_token && tape.attention_maps() == nullptr;
+      return pool(encode(x, class_token_only ? 1 : config_.num_tokens(), tape), tape);
+    });
   }
 
   /// From images to the last block's first `outputs` tokens.

@@ -34,6 +34,7 @@ inline void save_weights(const Layer& model, const Path& path, DType dtype = DTy
 /// The file must hold exactly the model's tensors. If it does not, the model stays as it was.
 inline void load_weights(Layer& model, const Path& path) {
   SafetensorsFile(path).read_into(named_weights(model));
+  model.mark_changed();
 }
 
 }  // namespace vit

@@ -62,10 +62,15 @@ class MultiHeadAttention : public PerSampleLayer {
   }
 
  private:
-  // The parts of the fused projection's weight, bias or gradient. A frozen one's is undefined.
+  // The parts of the fused projection's bias or gradients. A frozen one's is undefined.
   Tensor q_part(const Tensor& all) const { return all.defined() ? all.slice(0, embed_dim()) : all; }
   Tensor kv_part(const Tensor& all) const {
     return all.defined() ? all.slice(embed_dim(), all.dim(0)) : all;
+  }
+
+  Weight q_weight() const { return qkv_.weight().for_products().slice(0, embed_dim()); }
+  Weight kv_weight() const {
+    return qkv_.weight().for_products().slice(embed_dim(), 3 * embed_dim());
   }
 
   Projections project(const Tensor& asking, const Tensor& x) const {
@@ -74,17 +79,17 @@ class MultiHeadAttention : public PerSampleLayer {
       const Tensor packed = ops.linear(x, qkv_.weight(), qkv_.bias());
       return {packed, packed};
     }
-    return {ops.linear(asking, q_part(qkv_.weight()), q_part(qkv_.bias())),
-            ops.linear(x, kv_part(qkv_.weight()), kv_part(qkv_.bias()))};
+    return {ops.linear(asking, q_weight(), q_part(qkv_.bias())),
+            ops.linear(x, kv_weight(), kv_part(qkv_.bias()))};
   }
 
   Tensor project_backward(const Projections& d_qkv, const Tensor& asking, const Tensor& x) {
     const Backend& ops = x.backend();
     const AffineGradients all = qkv_.gradients();
     if (d_qkv.packed()) return ops.linear_backward(d_qkv.queries, x, qkv_.weight(), all);
-    Tensor dx = ops.linear_backward(d_qkv.keys_values, x, kv_part(qkv_.weight()),
+    Tensor dx = ops.linear_backward(d_qkv.keys_values, x, kv_weight(),
                                     {kv_part(all.weight), kv_part(all.bias)});
-    ops.add_to_first_tokens(dx, ops.linear_backward(d_qkv.queries, asking, q_part(qkv_.weight()),
+    ops.add_to_first_tokens(dx, ops.linear_backward(d_qkv.queries, asking, q_weight(),
                                                     {q_part(all.weight), q_part(all.bias)}));
     return dx;
   }

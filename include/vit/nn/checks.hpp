@@ -20,7 +20,8 @@ inline float expect_rate(const char* who, const char* name, double value) {
 inline void expect_floats(const char* who, const Tensor& x) {
   require(x.size() > 0 && x.rank() > 0, who, ": expected an array with elements, not the shape ",
           x.shape());
-  require(x.device().computes_in(x.dtype()), who, ": expected fp32, not ", x.dtype());
+  require(x.dtype() == x.device().driver().activation_type(x.dtype()), who, ": expected fp32, not ",
+          x.dtype());
 }
 
 inline void expect_last_dim(const char* who, const Tensor& x, Index size) {

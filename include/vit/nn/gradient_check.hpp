@@ -175,6 +175,8 @@ class GradientChecker {
 /// trainable parameter. It leaves the parameters and their gradients as they were.
 [[nodiscard]] inline GradientCheck check_gradients(Layer& layer, const Tensor& input,
                                                    const GradientCheckOptions& options = {}) {
+  require(layer.precision() == DType::f32, "check_gradients: finite differences need fp32, not ",
+          layer.precision());
   return detail::GradientChecker(layer, input, options).run();
 }
 

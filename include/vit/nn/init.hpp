@@ -74,6 +74,7 @@ inline void init_like_pytorch(Layer& model) {
       value.copy_from(uniform(value.shape(), std::exchange(bias_bound, 0)));
     }
   }
+  model.mark_changed();
 }
 
 }  // namespace vit

@@ -40,8 +40,10 @@ class Layer {
   Tensor forward(const Tensor& x, Tape& tape) const {
     require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
     if (x.device() != device_) return forward(x.to(device_), tape);
-    const bool narrows = precision_ != DType::f32 && x.dtype() == DType::f32;
-    const Tensor narrowed = narrows ? as_type(x, precision_) : Tensor{};
+    require(precision_ != DType::i8 || !tape.records(),
+            "forward: int8 is for inference; train in fp32 or bf16");
+    const bool narrows = activations_ != DType::f32 && x.dtype() == DType::f32;
+    const Tensor narrowed = narrows ? as_type(x, activations_) : Tensor{};
     const Tensor& input = narrows ? narrowed : x;
     const std::size_t items_before = tape.begin_call(input);
     Tensor y = on_forward(input, tape);
@@ -65,7 +67,7 @@ class Layer {
     const std::size_t items_before = call.items_before;
     const std::size_t saved = tape.items() - items_before;
     Tensor dx = on_backward(
-        precision_ == DType::f32 ? dy.to(device_) : as_type(dy.to(device_), precision_), tape);
+        activations_ == DType::f32 ? dy.to(device_) : as_type(dy.to(device_), activations_), tape);
     require(tape.items() == items_before, "backward: a layer's forward saved ", saved,
             " items on the tape, but its backward restored ", saved + items_before - tape.items());
     if (dx.defined() && dx.dtype() != call.input_type) return as_type(dx, call.input_type);
@@ -92,20 +94,29 @@ class Layer {
 
   /// A precision that the device lacks goes back to fp32.
   void to(Device device) {
-    if (!device.computes_in(precision_)) precision_ = DType::f32;
     device_ = device;
     list_members({[&](std::string_view, const Parameter& parameter) { parameter.to(device); },
                   [&](std::string_view, Layer& layer) { layer.to(device); }});
+    if (precision_ != DType::f32)
+      set_precision(device.computes_in(precision_) ? precision_ : DType::f32);
   }
 
   Device device() const { return device_; }
 
-  /// The type of the activations inside this layer, on its present device. It still takes and gives
-  /// fp32, and its parameters and their gradients stay fp32.
+  /// The precision of the matrix products inside this layer, on its present device: fp32, bf16 or,
+  /// for inference, int8. It still takes and gives fp32, and so are its parameters and gradients.
   void set_precision(DType precision) {
-    require(device_.computes_in(precision), "set_precision: ", device_.description(),
-            " cannot compute in ", precision);
+    const std::string obstacle = device_.driver().obstacle_to(precision);
+    require(obstacle.empty(), "set_precision: ", device_.description(), " cannot compute in ",
+            precision, ": ", obstacle);
     precision_ = precision;
+    activations_ = device_.driver().activation_type(precision);
+    prepare_weights(precision);
+  }
+
+  /// Below fp32, products use copies of the weights. Call this after writing to `value()` yourself.
+  void mark_changed() const {
+    for (const Parameter& parameter : parameters()) parameter.mark_changed();
   }
 
   DType precision() const { return precision_; }
@@ -138,6 +149,16 @@ class Layer {
   virtual Tensor on_backward(const Tensor& dy, Tape& tape) = 0;
   virtual void list_members(const Members& /*members*/) {}
 
+  /// Calls `Parameter::prepare` on the weights that this layer and its sublayers multiply by.
+  virtual void prepare_weights(DType precision) {
+    list_members({[](std::string_view, const Parameter&) {},
+                  [&](std::string_view, Layer& layer) {
+                    layer.precision_ = layer.activations_ =
+                        DType::f32;  // the outermost setting counts
+                    layer.prepare_weights(precision);
+                  }});
+  }
+
   /// A mask for one dropout site. It drops nothing in inference or after `eval()`.
   DropoutMask dropout_mask(Tape& tape, float rate, float path_rate = 0) const {
     return training_ && !tape.is_inference() ? tape.next_mask(rate, path_rate) : DropoutMask{};
@@ -148,7 +169,7 @@ class Layer {
     require(x.size() > 0, "forward: the input is empty; its shape is ", x.shape());
     Tape tape = Tape::inference();
     const Tensor input = x.to(device_);
-    return as_type(body(x.dtype() == DType::f32 ? as_type(input, precision_) : input, tape),
+    return as_type(body(x.dtype() == DType::f32 ? as_type(input, activations_) : input, tape),
                    DType::f32);
   }
 
@@ -174,6 +195,7 @@ class Layer {
 
   Device device_ = Device::cpu();
   DType precision_ = DType::f32;
+  DType activations_ = DType::f32;
   bool training_ = true;
 };
 

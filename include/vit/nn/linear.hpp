@@ -37,6 +37,8 @@ class Linear : public PerSampleLayer {
     members.add("bias", bias_);
   }
 
+  void prepare_weights(DType precision) override { weight_.prepare(precision); }
+
  private:
   Parameter weight_;  // [out, in]
   Parameter bias_;    // [out]

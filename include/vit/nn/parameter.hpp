@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "vit/core/tensor.hpp"
+#include "vit/core/backend.hpp"
 
 namespace vit {
 
@@ -31,6 +31,23 @@ class Parameter {
 
   const Tensor& value() const { return state_->value; }
   operator const Tensor&() const { return state_->value; }
+
+  /// As a product's operand, until the parameter next changes.
+  operator Weight() const { return for_products(); }
+  Weight for_products() const {
+    return {value(), state_->precision, state_->prepared.defined() ? &state_->prepared : nullptr};
+  }
+
+  /// Sets the precision of the products with this weight, and copies it into a form for them.
+  void prepare(DType precision) const {
+    state_->precision = precision;
+    state_->prepared = {};
+    if (precision != DType::f32)
+      state_->prepared = value().backend().prepare_weight(value(), precision);
+  }
+
+  /// Call it when the value is written to: it drops the copy that `prepare` made.
+  void mark_changed() const { state_->prepared = {}; }
 
   /// What backward adds to. It is made on first use, and is undefined while the parameter is
   /// frozen.
@@ -58,12 +75,14 @@ class Parameter {
   void to(Device device) const {
     if (device == value().device()) return;
     state_->value = value().to(device);
+    prepare(DType::f32);
     if (has_grad()) state_->gradients = {state_->gradients.front().to(device)};
   }
 
   /// Takes another value, of any shape, on the same device. The gradient starts afresh.
   void replace(const Tensor& new_value) const {
     state_->value = new_value.to(value().device());
+    mark_changed();
     state_->gradients.clear();
   }
 
@@ -83,6 +102,8 @@ class Parameter {
     Tensor value;
     std::vector<Tensor> gradients{};
     bool trainable = true;
+    DType precision = DType::f32;
+    Tensor prepared{};
   };
 
   std::shared_ptr<State> state_;

@@ -10,6 +10,7 @@ namespace vit {
 
 /// Cuts images [B, C, H, W] into squares and maps each to a token: [B, patches, D], row by row.
 /// As the first layer of a pass it returns no gradient, unless the tape asks for `image_gradient`.
+/// On the CPU it stays in fp32: a model is more sensitive to its rounding than to all the rest.
 class PatchEmbedding : public PerSampleLayer {
  public:
   PatchEmbedding(Index image_size, Index patch_size, Index in_channels, Index embed_dim,

@@ -37,7 +37,7 @@ inline Json to_json(const EpochMetrics& metrics) {
 class Checkpoint {
  public:
   Checkpoint(Path path, Layer& model, Optimizer& optimizer, const Recipe& recipe,
-             const Dataset& data)
+             const Dataset& data, const Dataset* validation)
       : path_(std::move(path)),
         model_(model),
         optimizer_(optimizer),
@@ -45,7 +45,10 @@ class Checkpoint {
             {"model", describe(model)}, {"recipe", describe(recipe)}, {"data", describe(data)}},
         probe_(first_samples(data)),
         epochs_(recipe.epochs),
-        updates_an_epoch_(recipe.updates_an_epoch(data.size())) {}
+        updates_an_epoch_(recipe.updates_an_epoch(data.size())) {
+    // The best epoch must be chosen on one set.
+    if (validation != nullptr) identity_["data"]["validation"] = describe(*validation);
+  }
 
   void save(const RunState& state) const {
     Json run = identity_;
@@ -87,6 +90,7 @@ class Checkpoint {
                              "within an epoch");
 
     file.read_into(tensors());
+    model_.mark_changed();
     require(std::abs(run["output_digest"].as<double>() - output_digest()) < 1e-3, "cannot resume ",
             path_, ", whose model was another: the same weights now give other outputs");
     for (auto& entry : optimizer_.flat().entries()) {
@@ -163,9 +167,9 @@ class Checkpoint {
   /// It is taken in fp32, so that a run may go on in another precision.
   double output_digest() const {
     const DType precision = model_.precision();
-    model_.set_precision(DType::f32);
+    if (precision != DType::f32) model_.set_precision(DType::f32);
     const double result = digest(model_.forward(probe_.slice(0, 1)));
-    model_.set_precision(precision);
+    if (precision != DType::f32) model_.set_precision(precision);
     return result;
   }
 

@@ -61,6 +61,7 @@ class Optimizer {
     for (FlatParameters::Entry& entry : flat().entries()) {
       if (!entry.packed) continue;
       ++entry.updates;
+      entry.parameter.mark_changed();
       if (first == nullptr || entry.group != first->group || entry.updates != first->updates) {
         first = &entry;
         updates.push_back(update_for(entry));

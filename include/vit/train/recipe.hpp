@@ -36,7 +36,8 @@ struct Recipe {
   double eps = 1e-8;
   std::uint64_t seed = 0;  ///< of the order, the augmentation and dropout
   Mix mix{};
-  double head_lr_scale = 1;  ///< a new head must learn faster than the trained layers below it
+  /// The head's own peak rate, if not 0: a new head must learn faster than trained layers.
+  double head_lr = 0;
 
   /// Calls `visit(name, field)` for each field.
   template <class Visit>
@@ -60,7 +61,7 @@ struct Recipe {
     visit("seed", seed);
     visit("mixup", mix.mixup);
     visit("cutmix", mix.cutmix);
-    visit("head_lr_scale", head_lr_scale);
+    visit("head_lr", head_lr);
   }
 
   Index samples_an_update() const { return Index{batch_size} * accumulation_steps; }
@@ -76,7 +77,8 @@ struct Recipe {
 
   Optimizer make_optimizer(const Layer& model) const {
     return {optimizer,
-            parameter_groups(model, {.layer_decay = layer_decay, .head_lr_scale = head_lr_scale}),
+            parameter_groups(model, {.layer_decay = layer_decay,
+                                     .head_lr_scale = head_lr != 0 ? head_lr / lr : 1}),
             {lr, weight_decay, beta1, beta2, eps}};
   }
 
@@ -87,6 +89,7 @@ struct Recipe {
     require_between("Recipe: accumulation_steps", accumulation_steps, 1, 1e9);
     require(lr > 0 && std::isfinite(lr), "Recipe: lr must be positive and finite, not ", lr);
     require_between("Recipe: min_lr", min_lr, 0, lr);
+    require_between("Recipe: head_lr", head_lr, 0, 1e6 * lr);
     require_between("Recipe: warmup", warmup, 0, 1);
     require_between("Recipe: clip_norm", clip_norm, 0, 1e30);
     require_between("Recipe: label_smoothing", label_smoothing, 0, 1);
@@ -101,11 +104,12 @@ struct Recipe {
     out << r.epochs << (r.epochs == 1 ? " epoch" : " epochs") << ", batch " << r.batch_size;
     if (r.accumulation_steps > 1) out << " x " << r.accumulation_steps;
     out << (r.optimizer == OptimizerKind::adam ? ", Adam " : ", AdamW ") << r.lr;
+    if (r.head_lr != 0) out << " and " << r.head_lr << " for the head";
     if (r.warmup > 0) out << ", " << 100 * r.warmup << "% warm-up";
     if (r.schedule == Schedule::cosine) out << ", cosine to " << r.min_lr;
     if (r.weight_decay > 0) out << ", decay " << r.weight_decay;
     if (r.layer_decay < 1) out << ", layer decay " << r.layer_decay;
-    if (r.head_lr_scale != 1) out << ", head x " << r.head_lr_scale;
+
     if (r.clip_norm > 0) out << ", clip " << r.clip_norm;
     if (r.label_smoothing > 0) out << ", smoothing " << r.label_smoothing;
     if (r.mix.mixup > 0) out << ", mixup " << r.mix.mixup;

@@ -71,7 +71,8 @@ class Run {
     if (!options_.out.empty()) {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
-      checkpoint_.emplace(folder_->checkpoint(), model_, optimizer_, recipe_, train_);
+      checkpoint_.emplace(folder_->checkpoint(), model_, optimizer_, recipe_, train_,
+                          options_.keep_best ? test_ : nullptr);
       if (folder_->has_checkpoint()) state_ = checkpoint_->load();
     }
     if (!options_.metrics.empty()) metrics_file_.emplace(options_.metrics, state_.history);
@@ -253,6 +254,7 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
           "Trainer: resume needs the folder `out`, not a new numbered one");
   require(count_parameters(model_.parameters()).trainable > 0,
           "Trainer: the model has no trainable parameter");
+  require(model_.precision() != DType::i8, "Trainer: int8 is for inference; train in fp32 or bf16");
   require(!options.keep_best || test != nullptr, "Trainer: keep_best needs a set to validate on");
   const Index classes = check_data(model_, train, "the training set");
   expect_class_weights("Trainer", recipe_.class_weights, classes);

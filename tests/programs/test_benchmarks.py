@@ -1,0 +1,63 @@
+"""The benchmarks' output and refusals. No test looks at a time's size."""
+
+import json
+import os
+import unittest
+
+from support import ProgramTest
+
+QUICK = ["--seconds", 0]
+SMALL_MODEL = ["--model", "tiny", "--image-size", 32, *QUICK]
+
+
+class Tests(ProgramTest):
+    program = "model_bench"
+
+    def rows(self, *flags, **options):
+        return [json.loads(line) for line in self.succeed("--json", *flags, **options).splitlines()]
+
+    def test_attention_bench_compares_fused_with_unfused(self):
+        flags = ["--batch", 2, "--heads", 3, "--head-dim", 5, *QUICK]
+        rows = self.rows(*flags, "--image-size", 160, program="attention_bench")
+        self.assertEqual(
+            [(row["implementation"], row["tokens"]) for row in rows],
+            [(name, n) for n in (101, 401) for name in ("fused", "unfused")],
+        )
+        for row in rows:
+            self.assertLess(row["max_error"], 1e-5)
+            flops = 14 * 2 * 3 * 5 * row["tokens"] ** 2
+            self.assertAlmostEqual(
+                row["gflops"] * (row["forward_ms"] + row["backward_ms"]) * 1e6 / flops, 1, 3
+            )
+        self.assertGreater(rows[3]["peak_bytes"], 4 * 6 * 401**2)
+        self.assertRegex(
+            self.succeed(*flags, "--tokens", 1, program="attention_bench"), r"\nunfused +1 "
+        )
+
+    def test_model_bench_counts_its_work(self):
+        infer = self.rows(*SMALL_MODEL, "--batch", 2)
+        self.assertEqual(
+            [(row["model"], row["patch"], row["tokens"]) for row in infer],
+            [("tiny", 16, 5), ("tiny", 8, 17)],
+        )
+        (train,) = self.rows(*SMALL_MODEL, "--batch", 2, "--patch", 16, "--mode", "train")
+        self.assertAlmostEqual(train["gflop"] / infer[0]["gflop"], 3, 3)
+        self.assertAlmostEqual(train["images_per_second"] * train["median_ms"] / 2000, 1, 3)
+
+    def test_model_bench_profile_adds_up(self):
+        self.needs_full_speed()
+        ops = self.rows(*SMALL_MODEL, "--patch", 16, "--mode", "train", "--profile")[1:]
+        self.assertLessEqual({"adamw", "attention_backward", "linear"}, {row["op"] for row in ops})
+        self.assertAlmostEqual(sum(row["time_percent"] for row in ops), 100, 2)
+
+    def test_model_bench_refuses_a_precision_that_the_cpu_cannot_speed_up(self):
+        self.needs_precision("int8")
+        self.assertEqual(self.rows(*SMALL_MODEL, "--precision", "int8")[0]["precision"], "int8")
+        self.check_refused("int8 is for inference", "--precision", "int8", "--mode", "train")
+        older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+        self.check_refused("no bf16 instructions", "--precision", "bf16", env=older)
+        self.check_refused("no VNNI instructions", "--precision", "int8", env=older)
+
+
+if __name__ == "__main__":
+    unittest.main()
