@@ -48,7 +48,7 @@ test-%: configure
 # The ops' and layers' tests for 64-bit Arm, under qemu.
 test-neon: configure
 	@$(INSTALL) g++-aarch64-linux-gnu qemu-user catch2
-	cmake -B build/neon --toolchain cmake/aarch64.cmake -S tests/neon -D VIT_DEPS_DIR=$(CURDIR)/.deps
+	cmake -B build/neon --toolchain $(CURDIR)/cmake/aarch64.cmake -S tests/neon -D VIT_DEPS_DIR=$(CURDIR)/.deps
 	cmake --build build/neon --parallel $(JOBS)
 	qemu-aarch64 build/neon/neon_tests
 

@@ -116,7 +116,7 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
       .batch_size = static_cast<int>(options.batch), .lr = 1e-5, .clip_norm = 0};
   const vit::TensorDataset data(images, std::vector<std::int32_t>(options.batch, 1));
   const vit::Epoch epoch(options.batch, 0, 0, false);
-  const vit::UpdateSamples samples(data, epoch.order, {0, options.batch}, {});
+  const vit::UpdateSamples samples(data, epoch.order, {});
   vit::Optimizer optimizer = recipe.make_optimizer(model);
   vit::TrainingStep step(model, optimizer, recipe, data);
   const auto learn = [&] { step.run(samples, 0); };

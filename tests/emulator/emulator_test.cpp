@@ -58,7 +58,7 @@ TEST_CASE("a steady step is one graph launch, with no allocation and no wait", "
   const Epoch epoch(4, 0, 0, true);
   for (Index update = 0; update < 8; ++update) {
     if (update == 2) counters() = {};
-    step.run(UpdateSamples(data, epoch.order, {0, std::ssize(epoch.order)}, {}), update);
+    step.run(UpdateSamples(data, epoch.order, {}), update);
   }
   CHECK(counters().graph_launches == 6);
   CHECK(counters().launches == 0);

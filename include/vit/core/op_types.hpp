@@ -6,7 +6,8 @@
 
 namespace vit {
 
-/// A matrix of fp32 weights [out, ...], and the precision of the products with it.
+/// A matrix of fp32 weights [out, ...], and the precision of the products with it. It borrows
+/// them for one call.
 struct Weight {
   Tensor values;
   DType precision;
@@ -15,8 +16,8 @@ struct Weight {
   Index all_rows;  ///< of `prepared`
   Range rows;      ///< which of those these are
 
-  Weight(Tensor all, DType products = DType::f32, const Tensor* copy = nullptr)
-      : values(std::move(all)),
+  Weight(const Tensor& all, DType products = DType::f32, const Tensor* copy = nullptr)
+      : values(all.borrowed()),
         precision(products),
         prepared(copy),
         all_rows(values.dim(0)),

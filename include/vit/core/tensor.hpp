@@ -141,6 +141,13 @@ class Tensor {
     return view(begin * shape_.with(0, 1).elements(), shape_.with(0, end - begin));
   }
 
+  /// A view that does not keep the elements alive, so threads that make one share no counter.
+  Tensor borrowed() const {
+    Tensor same(shape_, dtype_, device());
+    same.data_ = data_;
+    return same;
+  }
+
   /// A new, uninitialised tensor with this one's type and device.
   Tensor empty_like(const Shape& shape) const { return empty(shape, dtype_, device()); }
   Tensor empty_like() const { return empty_like(shape_); }

@@ -39,7 +39,7 @@ class Lookahead {
   }
 
  private:
-  static constexpr Index kMostLines = 8;  // a processor drops the requests of a longer burst
+  static constexpr Index kMostLines = 8;  // long bursts gain nothing
 
   Matrix row_;
   Index rows_left_ = 0;

@@ -47,7 +47,10 @@ class Parameter {
   }
 
   /// Call it when the value is written to: it drops the copy that `prepare` made.
-  void mark_changed() const { state_->prepared = {}; }
+  void mark_changed() const {
+    // No write unless there is a copy: other threads have this state in their caches.
+    if (state_->prepared.defined()) state_->prepared = {};
+  }
 
   /// What backward adds to. It is made on first use, and is undefined while the parameter is
   /// frozen.

@@ -7,9 +7,7 @@
 #include "vit/train/checkpoint.hpp"
 #include "vit/train/metrics_file.hpp"
 #include "vit/train/progress.hpp"
-#include "vit/train/report.hpp"
-#include "vit/train/run_folder.hpp"
-#include "vit/train/scores.hpp"
+#include "vit/train/run_results.hpp"
 #include "vit/train/trainer.hpp"
 #include "vit/train/training_step.hpp"
 
@@ -30,9 +28,10 @@ class Run {
 
   FitResult run() {
     open_files();
-    name_the_classes();
+
     introduce();
-    if (state_.updates == 0) save_if_best();  // a run may have been killed just before it did
+    // A run may have been killed just before it saved its best model.
+    if (folder_ && state_.updates == 0) results_.save_if_best(*folder_, state_.history);
     model_.train();
     FitResult result{.folder = folder_ ? folder_->path() : Path{}};
     while (std::ssize(state_.history) < recipe_.epochs) {
@@ -52,8 +51,14 @@ class Run {
       result.test = evaluate(model_, *test_, recipe_.batch_size);
     result.history = state_.history;
     result.finished = true;
-    if (options_.keep_best && result.test) conclude(*result.test);
-    if (folder_) save_results(*folder_, result);
+    if (options_.keep_best && result.test)
+      progress_.line(
+          results_.scores(*result.test, result.history, folder_ ? folder_->best() : Path{}));
+    if (folder_) {
+      results_.save(*folder_, result);
+      progress_.line(text("saved the model and ", folder_->report().filename().string(), " in ",
+                          folder_->path().string()));
+    }
     return result;
   }
 
@@ -64,7 +69,6 @@ class Run {
   Index samples_done() const {
     return std::min(state_.updates * recipe_.samples_an_update(), train_.size());
   }
-  VisionTransformer* transformer() const { return dynamic_cast<VisionTransformer*>(&model_); }
 
   void open_files() {
     MetricsFile::expect_replaceable(options_.metrics);
@@ -78,30 +82,8 @@ class Run {
     if (!options_.metrics.empty()) metrics_file_.emplace(options_.metrics, state_.history);
   }
 
-  void name_the_classes() {
-    VisionTransformer* const model = transformer();
-    if (model == nullptr) return;
-    if (class_names_.size() == model->labels().size()) model->set_labels(class_names_);
-    class_names_ = model->labels();
-  }
-
-  Facts facts() const {
-    const std::string size =
-        with_commas(count_parameters(model_.parameters()).total) + " parameters";
-    const char* purpose = options_.keep_best ? " for validation" : " for testing";
-    Facts all{
-        {"device", text(model_.device().description(), ", ", model_.precision(), ", ",
-                        num_threads(), num_threads() == 1 ? " thread" : " threads")},
-        {"model", transformer() != nullptr ? text(transformer()->config(), "; ", size) : size},
-        {"recipe", text(recipe_)},
-        {"data", with_commas(train_.size()) + " for training" +
-                     (test_ != nullptr ? ", " + with_commas(test_->size()) + purpose : "")}};
-    all.insert(all.end(), options_.facts.begin(), options_.facts.end());
-    return all;
-  }
-
   void introduce() {
-    for (const auto& [name, value] : facts())
+    for (const auto& [name, value] : results_.facts())
       progress_.line(text(std::left, std::setw(8), name, value));
     if (!state_.history.empty() || state_.updates > 0) {
       progress_.line(text("resuming after ", state_.history.size(), " epochs and ", state_.updates,
@@ -132,7 +114,7 @@ class Run {
       const RandomKey mix_key =
           key_for(RandomUse::mix, recipe_.seed)[epochs_done * updates + batch];
       return std::make_unique<UpdateSamples>(
-          train_, indices, Range{0, std::ssize(indices)},
+          train_, indices,
           UpdateSamples::Options{epoch.augmentation, recipe_.mix, mix_key, classes_});
     };
     auto next = samples_of(state_.updates);
@@ -173,7 +155,7 @@ class Run {
     next.history.push_back(metrics);
     save_checkpoint(next);
     state_ = std::move(next);
-    save_if_best();
+    if (folder_) results_.save_if_best(*folder_, state_.history);
     if (metrics_file_) metrics_file_->write(metrics);
     progress_.after_epoch(metrics, options_.keep_best);
     if (options_.on_epoch) options_.on_epoch(metrics);
@@ -195,41 +177,6 @@ class Run {
          saved ? text("; the last good checkpoint is ", folder_->checkpoint()) : "");
   }
 
-  void save_model(const Path& folder) const {
-    if (transformer() != nullptr) return transformer()->save(folder);
-    create_folder(folder);
-    save_weights(model_, folder / kWeightsFile);
-  }
-
-  void save_if_best() const {
-    const History& history = state_.history;
-    if (options_.keep_best && folder_ && !history.empty() &&
-        &best_epoch(history) == &history.back())
-      save_model(folder_->best());
-  }
-
-  void conclude(const Evaluation& evaluation) {
-    const EpochMetrics& best = best_epoch(state_.history);
-    progress_.line(text("last    ", score_table(evaluation, class_names_), "best    epoch ",
-                        best.epoch, ", balanced ", percent(best.test_balanced_accuracy.value_or(0)),
-                        " (chosen on this set, so on the high side)",
-                        folder_ ? ", in " + folder_->best().string() : ""));
-  }
-
-  void save_results(const RunFolder& folder, const FitResult& result) {
-    save_model(folder.path());
-    write_file(folder.report(), report_html({.facts = facts(),
-                                             .history = result.history,
-                                             .class_names = class_names_,
-                                             .test = test_,
-                                             .evaluation = result.test ? &*result.test : nullptr,
-                                             .model = transformer(),
-                                             .train = &train_,
-                                             .validating = options_.keep_best}));
-    progress_.line(text("saved the model and ", folder.report().filename().string(), " in ",
-                        folder.path().string()));
-  }
-
   Layer& model_;
   const Recipe& recipe_;
   const Dataset& train_;
@@ -242,7 +189,7 @@ class Run {
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<MetricsFile> metrics_file_;
-  std::vector<std::string> class_names_ = train_.class_names();
+  RunResults results_{model_, recipe_, train_, test_, options_};
   RunState state_;
 };
 

@@ -19,23 +19,21 @@ class UpdateSamples {
     Index classes = 0;
   };
 
-  /// If the data streams, the samples `own` start to load now.
-  UpdateSamples(const Dataset& data, std::span<const Index> indices, Range own,
-                const Options& options)
-      : data_(data), indices_(indices), own_(own), options_(options) {
+  /// If the data streams, the samples start to load now.
+  UpdateSamples(const Dataset& data, std::span<const Index> indices, const Options& options)
+      : data_(data), indices_(indices), options_(options) {
     if (data.streams())
-      pending_ = std::make_unique<PendingBatch>(data, needed_for(own), options.augmentation);
+      pending_ = std::make_unique<PendingBatch>(data, needed_for({0, std::ssize(indices)}),
+                                                options.augmentation);
   }
 
   std::span<const Index> indices() const { return indices_; }
-  Range own() const { return own_; }
 
-  /// A part of `own()`. Many threads may ask at once.
+  /// Many threads may ask at once.
   Batch load(Range part) const {
-    const Batch loaded =
-        pending_ != nullptr
-            ? pending_->get().slice(part.begin - own_.begin, part.end - own_.begin + partners())
-            : load_batch(data_, needed_for(part), options_.augmentation);
+    const Batch loaded = pending_ != nullptr
+                             ? pending_->get().slice(part.begin, part.end + partners())
+                             : load_batch(data_, needed_for(part), options_.augmentation);
     if (!options_.mix.active()) return loaded;
     return options_.mix(loaded, options_.classes, options_.mix_key).slice(1, 1 + part.size());
   }
@@ -54,7 +52,7 @@ class UpdateSamples {
 
   const Dataset& data_;
   std::span<const Index> indices_;
-  Range own_;
+
   Options options_;
   std::unique_ptr<PendingBatch> pending_;
 };
