@@ -175,7 +175,11 @@ TEST_CASE("a batch gives each sample the bytes that it gets alone, in memory tha
     model.forward(images.slice(0, count));
     return Device::cpu().memory_stats().peak_live_bytes - before;
   };
-  CHECK(workspace(61) <= 2 * workspace(6));
+  const std::size_t of_one_pass = [&] {
+    const ScopedThreads alone(1);
+    return workspace(2);
+  }();
+  CHECK(workspace(61) <= 2 * of_one_pass * num_threads());
   const Tensor logits = model.forward(images);
   for (const Index i : {0, 31, 60})
     CHECK(logits.slice(i, i + 1).to_vector() == model.forward(images.slice(i, i + 1)).to_vector());

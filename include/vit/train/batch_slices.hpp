@@ -26,22 +26,24 @@ inline int batch_slices(const Layer& model, Index batch_size) {
   return parameters <= kSmallModel || uses_all_threads ? static_cast<int>(slices) : 1;
 }
 
-/// How many samples of its slice a thread takes through forward and backward at a time: few enough
-/// that backward finds the tape still in cache, but enough to pay for reading the weights.
+/// How many samples of a slice go through forward and backward at a time: few enough that the tape
+/// stays in cache, or at least small, but enough to pay for reading the weights.
 inline Index samples_a_pass(const Layer& model, const Dataset& data, Index batch_size, int slices) {
   constexpr Index kCachedBytes = 3 << 20;
-  constexpr Index kTapeBytesAParameter = 16;
   const Index slice = ceil_div(batch_size, slices);
-  const bool ops_share_threads = slices == 1 && num_threads() > 1;
-  if (!can_be_sliced(model) || ops_share_threads) return slice;
+  if (!can_be_sliced(model)) return slice;
 
   const Index first = 0;
   Tape tape({.key = RandomKey{}});
   model.forward(load_batch(data, {&first, 1}).images, tape);
-  const Index budget =
-      std::max(kCachedBytes, kTapeBytesAParameter * count_parameters(model.parameters()).total);
+  const auto sample_bytes = static_cast<Index>(tape.bytes());
+  const Index parameters = count_parameters(model.parameters()).total;
+  const bool ops_share_threads = slices == 1 && num_threads() > 1;
+  const Index budget = ops_share_threads
+                           ? std::max(6 * parameters, 2 * sample_bytes * num_threads())
+                           : 16 * parameters;
   const Index passes =
-      std::clamp<Index>(ceil_div(slice * static_cast<Index>(tape.bytes()), budget), 1, slice);
+      std::clamp<Index>(ceil_div(slice * sample_bytes, std::max(budget, kCachedBytes)), 1, slice);
   return ceil_div(slice, passes);
 }
 

@@ -31,6 +31,8 @@ class TrainingStep {
         slices_(batch_slices(model, recipe.batch_size)),
         samples_a_pass_(samples_a_pass(model, data, recipe.batch_size, slices_)) {
     optimizer.flat().set_lanes(slices_);
+    // The weights have moved into the flat buffers, and nothing else fits their old blocks.
+    if (model.device().is_host()) model.device().release_cached_memory();
     for (int slice = 0; slice < slices_; ++slice) lanes_.emplace_back(model.device());
     if (!recipe.class_weights.empty())
       class_weights_ = Tensor::from(recipe.class_weights).to(model.device());
