@@ -65,7 +65,7 @@ class PendingBatch {
         key_(key),
         batch_(detail::empty_batch(data, std::ssize(indices))) {
     for (Index thread = 0; thread < std::min<Index>(num_threads(), std::ssize(indices)); ++thread) {
-      readers_.push_back(std::async(std::launch::async, [this, &data] {
+      readers_.emplace_back(std::async(std::launch::async, [this, &data] {
         for (Index i = next_++; i < std::ssize(indices_); i = next_++)
           detail::read_samples(data, indices_, key_, batch_, {i, i + 1});
       }));

@@ -124,9 +124,8 @@ inline Box remove_specks(Image& ink) {
       blot.pixels.emplace_back(y, x);
     };
     take(top, left);
-    for (std::size_t next = 0; next < blot.pixels.size();
-         ++next) {  // NOLINT(modernize-loop-convert): it grows
-      const auto [y, x] = blot.pixels[next];
+    for (std::size_t next = 0; next < blot.pixels.size();) {
+      const auto [y, x] = blot.pixels[next++];
       for (int around = 0; around < 9; ++around) take(y + around / 3 - 1, x + around % 3 - 1);
     }
   });

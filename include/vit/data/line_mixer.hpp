@@ -71,7 +71,7 @@ class LineMixer {
 template <int Channels>
 void transpose_pixels(const std::uint8_t* from, Index from_stride, std::uint8_t* __restrict to,
                       Index to_stride, Index rows, Index columns) {
-  constexpr int kWord = Channels == 3 ? 4 : Channels;  // one move; its spare byte is overwritten
+  constexpr int kWord = Channels == 1 ? 1 : 4;  // one move; its spare byte is overwritten
   for (Index x = 0; x < columns; ++x, to += to_stride, from += Channels) {
     Index y = 0;
     if (x + 1 < columns) {

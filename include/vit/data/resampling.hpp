@@ -45,8 +45,8 @@ class Taps {
     std::vector<double> weights;
     for (Index output = wanted.begin; output < wanted.end; ++output) {
       const double centre = (static_cast<double>(output) + 0.5) * step;
-      const Index first = std::max<Index>(static_cast<Index>(centre - reach + 0.5), 0);
-      const Index end = std::min(static_cast<Index>(centre + reach + 0.5), inputs);
+      const Index first = std::max<Index>(rounded(centre - reach), 0);
+      const Index end = std::min(rounded(centre + reach), inputs);
       weights.clear();
       for (Index input = first; input < end; ++input)
         weights.push_back(shape(filter, (static_cast<double>(input) - centre + 0.5) * (1 / width)));
@@ -84,6 +84,8 @@ class Taps {
 
  private:
   Taps() = default;
+
+  static Index rounded(double x) { return static_cast<Index>(std::floor(x + 0.5)); }
 
   static double shape(Filter filter, double x) {
     if (filter == Filter::bilinear) return std::max(1 - std::abs(x), 0.0);

@@ -64,8 +64,9 @@ inline PatchWeights block_attention(const Tensor& map, Range heads, const ViTCon
 /// goes past it along the residual.
 inline PatchWeights attention_rollout(const std::vector<Tensor>& maps, const ViTConfig& config) {
   std::vector<float> shares = detail::pooled_tokens(config);
-  for (auto map = maps.rbegin(); map != maps.rend(); ++map) {
-    const std::vector<float> taken = detail::attended_by(shares, *map, {0, config.num_heads});
+  for (std::size_t block = maps.size(); block-- > 0;) {
+    const std::vector<float> taken =
+        detail::attended_by(shares, maps[block], {0, config.num_heads});
     for (std::size_t token = 0; token < shares.size(); ++token)
       shares[token] = (shares[token] + taken[token]) / 2;
   }

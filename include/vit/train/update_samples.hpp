@@ -31,9 +31,8 @@ class UpdateSamples {
 
   /// Many threads may ask at once.
   Batch load(Range part) const {
-    const Batch loaded = pending_ != nullptr
-                             ? pending_->get().slice(part.begin, part.end + partners())
-                             : load_batch(data_, needed_for(part), options_.augmentation);
+    Batch loaded = pending_ != nullptr ? pending_->get().slice(part.begin, part.end + partners())
+                                       : load_batch(data_, needed_for(part), options_.augmentation);
     if (!options_.mix.active()) return loaded;
     return options_.mix(loaded, options_.classes, options_.mix_key).slice(1, 1 + part.size());
   }
