@@ -29,7 +29,8 @@ class Tests(ProgramTest):
             self.assertAlmostEqual(
                 row["gflops"] * (row["forward_ms"] + row["backward_ms"]) * 1e6 / flops, 1, 3
             )
-        self.assertGreater(rows[3]["peak_bytes"], 4 * 6 * 401**2)
+        if not os.environ.get("VIT_SANITIZED"):  # ASan bypasses the pool that counts
+            self.assertGreater(rows[3]["peak_bytes"], 4 * 6 * 401**2)
         self.assertRegex(
             self.succeed(*flags, "--tokens", 1, program="attention_bench"), r"\nunfused +1 "
         )
