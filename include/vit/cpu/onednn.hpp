@@ -4,7 +4,7 @@
 
 #include <array>
 #include <map>
-#include <memory>
+#include <mutex>
 
 #include <oneapi/dnnl/dnnl.hpp>
 
@@ -142,6 +142,12 @@ class Kernels {
     return cpu;
   }
 
+  /// Threads share kernels through oneDNN's cache, whose own locks ThreadSanitizer cannot see.
+  static std::recursive_mutex& making() {
+    static auto& mutex = *new std::recursive_mutex;
+    return mutex;
+  }
+
   static Type a_type(DType precision) { return precision == DType::i8 ? Type::u8 : Type::bf16; }
   static Type c_type(DType precision) { return precision == DType::i8 ? Type::s32 : Type::f32; }
 
@@ -149,6 +155,7 @@ class Kernels {
   static Value& find(std::map<Key, Value>& made, const Key& key, const Make& make) {
     constexpr std::size_t kMostShapes = 4096;
     if (const auto found = made.find(key); found != made.end()) return found->second;
+    const std::lock_guard lock(making());
     if (made.size() == kMostShapes) made.clear();
     try {
       [[maybe_unused]] const OneThread alone;
