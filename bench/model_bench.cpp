@@ -16,6 +16,7 @@ struct Options {
   int image_size = 224;
   double seconds = 2;
   bool profile = false;
+  bool from_host = false;
   examples::DeviceFlags flags;
 };
 
@@ -106,7 +107,7 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
                word("mode", options.mode), count("batch", options.batch)});
   };
   if (!trains) {
-    const auto infer = [&] { model.forward(input); };
+    const auto infer = [&] { model.forward(options.from_host ? images : input); };
     report(infer);
     if (options.profile) profile(device, precision, measure(device, 0, infer), infer, table);
     return;
@@ -116,7 +117,8 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
       .batch_size = static_cast<int>(options.batch), .lr = 1e-5, .clip_norm = 0};
   const vit::TensorDataset data(images, std::vector<std::int32_t>(options.batch, 1));
   const vit::Epoch epoch(options.batch, 0, 0, false);
-  const vit::UpdateSamples samples(data, epoch.order, {});
+  vit::UpdateSamples samples(data, epoch.order, {});
+  if (!device.is_host() && !options.from_host) samples.keep_on(device);
   vit::Optimizer optimizer = recipe.make_optimizer(model);
   vit::TrainingStep step(model, optimizer, recipe, data);
   const auto learn = [&] { step.run(samples, 0); };
@@ -161,6 +163,7 @@ int run(CLI::App& app, int argc, char** argv) {
       ->check(CLI::Range(0.0, 600.0));
   app.add_flag("--profile", options.profile,
                "Show the time by op, and its speed as a share of the measured peak");
+  app.add_flag("--from-host", options.from_host, "On a GPU, also gather and upload each batch");
   app.add_flag("--json", json, "Print a line of JSON for each row");
   options.flags.add_to(app);
   app.parse(argc, argv);

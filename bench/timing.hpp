@@ -37,7 +37,8 @@ inline Timing measure(vit::Device device, double seconds, vit::FunctionRef<void(
   };
   double once = milliseconds_each(1);
   for (double warm = once; warm < 150 * seconds; warm += once) once = milliseconds_each(1);
-  const int calls = static_cast<int>(std::clamp(10 / once, 1.0, 1000.0));
+  const double sample_ms = device.is_host() ? 10 : std::min(200.0, 1000 * seconds / 3);
+  const int calls = static_cast<int>(std::clamp(sample_ms / once, 1.0, 1000.0));
   std::vector<double> times;
   for (double spent = 0; times.size() < 3 || spent < 1000 * seconds; spent += calls * times.back())
     times.push_back(milliseconds_each(calls));

@@ -34,15 +34,21 @@ struct AdamStep {
   const float* gradients;
   float* means;
   float* variances;
+  Bf16* narrow;  // may be null
   const AdamUpdate* update;
   ClipFactor clip_factor;
   const float* guard;
 
   VIT_DEVICE void operator()(Index item) const {
-    if (guard != nullptr && !(fabsf(*guard) < kInfinity)) return;
+    const Index at = item * kAtOnce;
+    const bool blocked = guard != nullptr && !(fabsf(*guard) < kInfinity);
+    const Floats<kAtOnce> value = blocked ? load<kAtOnce>(values + at) : step(at);
+    if (narrow != nullptr) store(narrow + at, value);
+  }
+
+  VIT_DEVICE Floats<kAtOnce> step(Index at) const {
     const AdamUpdate u = *update;
     const float factor = clip_factor();
-    const Index at = item * kAtOnce;
     const auto gradient = load<kAtOnce>(gradients + at);
     auto value = load<kAtOnce>(values + at);
     auto mean = load<kAtOnce>(means + at);
@@ -57,6 +63,7 @@ struct AdamStep {
     store(values + at, value);
     store(means + at, mean);
     store(variances + at, variance);
+    return value;
   }
 };
 
@@ -67,6 +74,7 @@ inline void adam(const AdamTensors& tensors, const Tensor& update, const Clip& l
                     elements(tensors.gradients),
                     elements(tensors.mean),
                     elements(tensors.variance),
+                    elements<Bf16>(tensors.narrow),
                     elements<AdamUpdate>(update),
                     {elements(limit.norm), limit.max_norm},
                     elements(guard)});

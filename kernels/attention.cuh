@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/attention_kernels.cuh"
+#include "kernels/attention_backward.cuh"
 #include "kernels/cross_entropy.cuh"
 #include "vit/core/op_types.hpp"
 
@@ -9,6 +9,9 @@ namespace vit::cuda {
 inline AttentionProblem attention_problem(const Projections& qkv, Index heads,
                                           const DropoutMask& mask) {
   const Index head_size = qkv.width() / heads;
+  const Shape& shape = qkv.keys_values.shape();
+  require(shape[1] * std::max(shape[2], shape[0] * heads) < Index{1} << 30, "cuda: attention over ",
+          shape, " is past the limit of 2^30 elements a sample, or rows of all heads");
   return {static_cast<int>(heads),
           static_cast<int>(head_size),
           static_cast<int>(qkv.queries.dim(1)),
@@ -30,23 +33,48 @@ Qkv<T> head_rows(const Projections& qkv) {
           head_rows<T>(qkv.keys_values, last)};
 }
 
-/// Calls `body.operator()<T, kSize>()` with the least size that the kernels are built for.
-template <class Body>
-void with_head_size(const Tensor& x, int head_size, const Body& body) {
-  require(head_size <= 128, "cuda: attention heads of size ", head_size,
-          " are larger than the limit of 128");
-  with_type(x, [&]<class T>() {
-    if (head_size <= 16) return body.template operator()<T, 16>();
-    if (head_size <= 32) return body.template operator()<T, 32>();
-    if (head_size <= 64) return body.template operator()<T, 64>();
-    if (head_size <= 80) return body.template operator()<T, 80>();
-    body.template operator()<T, 128>();
-  });
+struct AttentionSizes {
+  BlockSizes forward;
+  BlockSizes queries;
+  BlockSizes keys;
+};
+
+/// In fp32 a block is within the 64 KB that sm_75 has. With `mma` it is small enough that a card
+/// with 99 KB runs several on each SM.
+template <class Cores>
+constexpr AttentionSizes attention_sizes(int size) {
+  const BlockSizes plain{size <= 64 ? 4 : size <= 80 ? 2 : 1, 16, 16, 2};
+  if (std::is_same_v<Cores, PlainCores>) return {plain, plain, plain};
+  const int chunk = size <= 64 ? 64 : 32;
+  if (std::is_same_v<Cores, WarpCores>)
+    return {{4, 32, 32, 2}, {4, chunk, size <= 80 ? 32 : 16, 2}, {4, chunk, 16, 2}};
+  return {{4, 64, 64, 2, size <= 64 ? 5 : 0},
+          {4, 64, 64, 2},
+          {4, 64, 32, 2,
+           size <= 64   ? 4
+           : size <= 80 ? 3
+                        : 0}};
 }
 
-template <class Kernel>
-void launch_over_heads(const Kernel& kernel, Index all_heads, int own_side_rows) {
-  launch(kernel, all_heads * ceil_div(own_side_rows, Kernel::Sizes::kOwnRows));
+/// Calls `body.operator()<Cores, kSize>()` with the least size that the kernels are built for.
+template <class Body>
+void with_head_size(const Tensor& x, const AttentionProblem& problem, const Body& body) {
+  const int head_size = problem.head_size;
+  require(head_size <= 128, "cuda: attention heads of size ", head_size,
+          " are larger than the limit of 128");
+  const auto with_cores = [&]<int kSize>() {
+    if (x.dtype() != DType::bf16) return body.template operator()<PlainCores, kSize>();
+    if constexpr (kSize > 16) {
+      if (build().group_products && head_size == kSize && problem.aligned && !problem.mask.active())
+        return body.template operator()<GroupCores, kSize>();
+    }
+    body.template operator()<WarpCores, kSize>();
+  };
+  if (head_size <= 16) return with_cores.template operator()<16>();
+  if (head_size <= 32) return with_cores.template operator()<32>();
+  if (head_size <= 64) return with_cores.template operator()<64>();
+  if (head_size <= 80) return with_cores.template operator()<80>();
+  with_cores.template operator()<128>();
 }
 
 inline Attended attention(const Projections& qkv, Index heads, const DropoutMask& mask) {
@@ -54,10 +82,11 @@ inline Attended attention(const Projections& qkv, Index heads, const DropoutMask
   const Tensor& x = qkv.queries;
   Attended out{x.empty_like(x.shape().with(2, qkv.width())),
                empty_floats({x.dim(0), heads, x.dim(1)}, x)};
-  with_head_size(x, problem.head_size, [&]<class T, int kSize>() {
-    launch_over_heads(AttentionForward<T, kSize>{problem, head_rows<T>(qkv), head_rows<T>(out.y),
-                                                 elements(out.log_sum_exp)},
-                      x.dim(0) * heads, problem.queries);
+  with_head_size(x, problem, [&]<class Cores, int kSize>() {
+    using T = typename Cores::Element;
+    using Kernel = AttentionForward<Cores, kSize, attention_sizes<Cores>(kSize).forward>;
+    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(out.y), elements(out.log_sum_exp)},
+           x.dim(0) * heads * Kernel::Block::blocks_for(problem.queries));
   });
   return out;
 }
@@ -65,20 +94,24 @@ inline Attended attention(const Projections& qkv, Index heads, const DropoutMask
 inline Projections attention_backward(const Tensor& dy, const Projections& qkv,
                                       const Attended& forward, const DropoutMask& mask) {
   AttentionProblem problem = attention_problem(qkv, forward.log_sum_exp.dim(1), mask);
-  problem.aligned = problem.aligned && is_vectorizable(problem.head_size, dy);
+  problem.aligned = problem.aligned && is_vectorizable(problem.head_size, dy, forward.y);
+  const Index all_heads = dy.dim(0) * problem.heads;
+  const Tensor room = empty_floats({all_heads, padded_queries(problem.queries), 2}, dy);
+  auto* totals = reinterpret_cast<QueryTotals*>(elements(room));
+  with_vectors(dy, problem.aligned, [&]<class T, int V>() {
+    using Kernel = FindQueryTotals<T, V>;
+    const Index rows = forward.log_sum_exp.size();
+    launch(Kernel{problem, elements<T>(forward.y), elements<T>(dy), elements(forward.log_sum_exp),
+                  totals, rows},
+           ceil_div(rows * Kernel::kLanes, Kernel::kThreads));
+  });
   Projections out = qkv.empty_like();
-  const Tensor expected = forward.log_sum_exp.empty_like();
-  with_head_size(dy, problem.head_size, [&]<class T, int kSize>() {
-    const AttentionGradients<T> gradients{problem,
-                                          head_rows<T>(qkv),
-                                          head_rows<T>(forward.y),
-                                          head_rows<T>(dy),
-                                          elements(forward.log_sum_exp),
-                                          elements(expected),
-                                          head_rows<T>(out)};
-    const Index all_heads = dy.dim(0) * problem.heads;
-    launch_over_heads(AttentionQueryGradients<T, kSize>{gradients}, all_heads, problem.queries);
-    launch_over_heads(AttentionKeyGradients<T, kSize>{gradients}, all_heads, problem.keys);
+  with_head_size(dy, problem, [&]<class Cores, int kSize>() {
+    using T = typename Cores::Element;
+    constexpr AttentionSizes kSizes = attention_sizes<Cores>(kSize);
+    using Kernel = AttentionBackward<Cores, kSize, kSizes.queries, kSizes.keys>;
+    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(dy), totals, head_rows<T>(out)},
+           all_heads * Kernel::blocks_a_head(problem));
   });
   return out;
 }

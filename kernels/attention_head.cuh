@@ -2,7 +2,7 @@
 /// 16 for each warp, and streams the rows of the other side past them through shared memory.
 #pragma once
 
-#include "kernels/attention_tiles.cuh"
+#include "kernels/tile_products.cuh"
 
 namespace vit::cuda {
 
@@ -24,112 +24,130 @@ struct AttentionProblem {
   DropoutMask mask;
 };
 
-/// Shared memory holds two buffers, each with a chunk of two streamed matrices, and the own rows.
-/// It does not depend on the number of tokens. In fp32 it is within the 64 KB that sm_75 has, and
-/// in bf16 small enough that a card with 99 KB runs several blocks on each SM.
-template <class T, int kSize>
-struct AttentionShape {
-  static constexpr bool kBf16 = sizeof(T) == 2;
-  static constexpr int kWarps = kBf16 || kSize <= 64 ? 4 : kSize <= 80 ? 2 : 1;
-  static constexpr int kOwnRows = kWarps * kTileRows;
-  static constexpr int kChunkRows = kBf16 ? 32 : 16;
-
-  /// In bf16 the own rows move on to registers, so they may lie where the second buffer will.
-  static constexpr int kOwnRowsAt = (kBf16 ? 2 : 4) * kChunkRows;
-
-  static constexpr int shared_bytes(int own_matrices) {
-    return std::max(kOwnRowsAt + own_matrices * kOwnRows, 4 * kChunkRows) *
-           SharedRows<T, kSize>::kStride * sizeof(T);
-  }
+/// A kernel's sizes, none of which depends on the number of tokens.
+struct BlockSizes {
+  int warps;
+  int chunk;             ///< streamed rows that are fetched at once
+  int step;              ///< and that are multiplied at once
+  int stages;            ///< chunks in shared memory
+  int blocks_an_sm = 0;  ///< that the registers must leave room for
 };
 
-/// This block's head and rows. kSize is the head size, padded with zeros.
-template <class T, int kSize>
+/// kRows streamed rows of two matrices. Only a step of 16 can reach past the end.
+template <class T, int kSize, int kRows>
+struct Step {
+  int first;
+  int stage;
+  SharedRows<T, kSize> a;
+  SharedRows<T, kSize> b;
+};
+
+struct NothingMore {
+  VIT_DEVICE void operator()(int /*first*/, int /*stage*/) const {}
+};
+
+/// This block's head and rows. kSize is the head size, padded with zeros. Shared memory holds the
+/// rows of kOwn matrices, then in each stage a chunk of two others.
+template <class Cores, int kSize, int kOwn, BlockSizes kSizes>
 class HeadBlock {
  public:
-  using Sizes = AttentionShape<T, kSize>;
+  using T = typename Cores::Element;
   using Rows = SharedRows<T, kSize>;
+  static constexpr int kThreads = kSizes.warps * kWarp;
+  static constexpr int kOwnRows = kSizes.warps * kTileRows;
+  static constexpr int kChunk = kSizes.chunk;
+  static constexpr int kStages = kSizes.stages;
+  static constexpr int kStep = kSizes.step;
+  static constexpr int kSharedBytes =
+      (kOwn * kOwnRows + kStages * 2 * kChunk) * Rows::kStride * sizeof(T);
 
-  VIT_DEVICE HeadBlock(const AttentionProblem& problem, int own_side_rows)
-      : problem_(problem), own_side_rows_(own_side_rows) {
-    const int blocks_a_head = (own_side_rows + Sizes::kOwnRows - 1) / Sizes::kOwnRows;
-    item_ = block_index() / blocks_a_head;
-    first_row_ = block_index() % blocks_a_head * Sizes::kOwnRows;
-    if (problem.mask.active()) mask_ = mask_of_sample(problem.mask, item_ / problem.heads);
+  static constexpr int blocks_for(int rows) { return (rows + kOwnRows - 1) / kOwnRows; }
+
+  /// `block` counts within the head.
+  VIT_DEVICE HeadBlock(const AttentionProblem& problem, int own_side_rows, unsigned item, int block)
+      : problem_(problem),
+        own_side_rows_(own_side_rows),
+        item_(item),
+        first_row_(block * kOwnRows) {}
+
+  /// A warp with no rows must still take part in its group's products, but in nothing else.
+  VIT_DEVICE bool warp_has_rows() const {
+    return !kExact || first_row_ + uniform_warp_index() * kTileRows < own_side_rows_;
   }
+
+  /// Hopper's kernels are given only heads of exactly their size, and no dropout.
+  static constexpr bool kExact = Cores::kWarpsTogether > 1;
+  VIT_DEVICE int head_size() const { return kExact ? kSize : problem_.head_size; }
+  VIT_DEVICE bool aligned() const { return kExact || problem_.aligned; }
+
+  /// sample · heads + head
+  VIT_DEVICE Index item() const { return item_; }
 
   /// The row in the head of this lane, in the upper or the lower band.
   VIT_DEVICE int row(int band) const { return warp_row() + Tile<8>::row(band); }
 
-  /// Where a query's number is in [B, heads, Q].
-  VIT_DEVICE Index query_at(int query) const { return Index{item_} * problem_.queries + query; }
+  VIT_DEVICE GlobalRows<T> head_of(HeadRows<T> matrix) const {
+    const Index first_row = Index{item_ / problem_.heads} * matrix.rows;
+    return {opaque(matrix.data + first_row * matrix.stride + item_ % problem_.heads * head_size()),
+            matrix.rows, head_size(), matrix.stride, aligned()};
+  }
 
-  VIT_DEVICE float kept(int query, int key) const {
-    if (!problem_.mask.active()) return 1;
+  /// Multiplies the weights in a tile by their dropout factors. Its columns start at `first`, and
+  /// are queries if the block owns keys.
+  template <bool kOwnsKeys, int kColumns>
+  VIT_DEVICE void drop(Tile<kColumns>& tile, int first) const {
+    if (kExact || !problem_.mask.active()) return;
+    const SampleMask mask = mask_of_sample(problem_.mask, item_ / problem_.heads);
     const auto keys = static_cast<std::uint32_t>(problem_.keys);
-    return mask_.factor((item_ % problem_.heads * keys + key) * keys + query);
+    tile.for_each([&](float& value, int band, int column) {
+      const int key = kOwnsKeys ? row(band) : first + column;
+      const int query = kOwnsKeys ? first + column : row(band);
+      value *= mask.factor((item_ % problem_.heads * keys + key) * keys + query);
+    });
   }
 
-  VIT_DEVICE T* address(HeadRows<T> matrix, int index) const {
-    const Index sample = item_ / problem_.heads;
-    return matrix.data + (sample * matrix.rows + index) * matrix.stride +
-           item_ % problem_.heads * problem_.head_size;
+  static VIT_DEVICE Rows own(int matrix) { return shared().from(matrix * kOwnRows); }
+
+  /// Starts to fetch the block's own rows, which are there when `stream` calls `prepare`.
+  VIT_DEVICE void fetch_own(int matrix, HeadRows<T> from) const {
+    fetch<kOwnRows, kThreads>(own(matrix), head_of(from).from(first_row_));
   }
 
-  /// Starts to fetch the block's own rows, and returns this warp's. They are there after `arrive`.
-  VIT_DEVICE Rows fetch_own(HeadRows<T> matrix) {
-    const Rows rows = shared().from(Sizes::kOwnRowsAt + own_matrices_++ * Sizes::kOwnRows);
-    fetch<Sizes::kOwnRows>(rows, matrix, first_row_);
-    return rows.from(warp_index() * kTileRows);
+  /// Writes the warp's rows, through the place where it had those of an own matrix.
+  VIT_DEVICE void write_own(int matrix, HeadRows<T> to, const Tile<kSize>& tile) const {
+    write(head_of(to).from(warp_row()), own(matrix).from(warp_index() * kTileRows), tile);
   }
 
-  /// Waits until all that was fetched is there, and every warp has finished with what it had.
-  static VIT_DEVICE void arrive() {
-    wait_for_copies();
-    sync_block();
+  /// Starts to fetch the first chunks of `a` and `b`. `more(first row, stage)` may add to a chunk.
+  template <class More = NothingMore>
+  VIT_DEVICE void start(HeadRows<T> a, HeadRows<T> b, const More& more = {}) const {
+    VIT_DEVICE_LOOP for (int stage = 0; stage < kStages - 1; ++stage)
+        fetch_chunk(head_of(a), head_of(b), stage * kChunk, more);
   }
 
-  /// Calls `prepare()` once the own rows are there. Then it calls `visit(first, a, b, its result)`
-  /// for each chunk of two matrices' rows, in the warps that own any row, while it fetches the
-  /// next.
-  template <class Prepare, class Visit>
-  VIT_DEVICE void stream(HeadRows<T> a, HeadRows<T> b, const Prepare& prepare, const Visit& visit) {
-    constexpr int kChunk = Sizes::kChunkRows;
-
-    const auto buffer = [&](int first) { return shared().from(first / kChunk % 2 * 2 * kChunk); };
-    const auto fetch_chunk = [&](int first) {
-      fetch<kChunk>(buffer(first), a, first);
-      fetch<kChunk>(buffer(first).from(kChunk), b, first);
-    };
-    fetch_chunk(0);
+  /// After `start`: calls `prepare()` once the own rows are there, then `visit(step, its result)`
+  /// for all rows of `a` and `b`, in the warps that own any row.
+  template <class Prepare, class Visit, class More = NothingMore>
+  VIT_DEVICE void stream(HeadRows<T> a, HeadRows<T> b, const Prepare& prepare, const Visit& visit,
+                         const More& more = {}) const {
+    const GlobalRows<T> a_rows = head_of(a);
+    const GlobalRows<T> b_rows = head_of(b);
     arrive();
     const auto prepared = prepare();
-    if (Sizes::kBf16 && a.rows > kChunk) sync_block();  // the second buffer is now free
+    const int together = uniform_warp_index() / Cores::kWarpsTogether * Cores::kWarpsTogether;
+    const bool works = first_row_ + together * kTileRows < own_side_rows_;
     for (int first = 0; first < a.rows; first += kChunk) {
-      const bool more = first + kChunk < a.rows;
-      if (more) fetch_chunk(first + kChunk);
-      if (warp_row() < own_side_rows_)
-        visit(first, buffer(first), buffer(first).from(kChunk), prepared);
-      if (more) arrive();
-    }
-  }
-
-  /// Writes the warp's rows.
-  VIT_DEVICE void write(HeadRows<T> matrix, const Tile<kSize>& tile) const {
-    VIT_DEVICE_UNROLL for (int band = 0; band < 2; ++band) {
-      if (row(band) >= own_side_rows_) continue;
-      T* out = address(matrix, row(band));
-      VIT_DEVICE_UNROLL for (int group = 0; group < kSize / 8; ++group) {
-        const int column = tile.column(group, 0);
-        const Floats<2> pair{{tile.values[group][2 * band], tile.values[group][2 * band + 1]}};
-        if (column >= problem_.head_size) continue;
-        if (problem_.aligned) {
-          store(out + column, pair);
-          continue;
-        }
-        out[column] = static_cast<T>(pair[0]);
-        if (column + 1 < problem_.head_size) out[column + 1] = static_cast<T>(pair[1]);
+      if (first > 0) arrive();
+      fetch_chunk(a_rows, b_rows, first + (kStages - 1) * kChunk, more);
+      if (!works) continue;
+      const int count = a.rows - first < kChunk ? a.rows - first : kChunk;
+      int at = 0;
+      if constexpr (kStep > kTileRows) {
+        VIT_DEVICE_LOOP for (; at + kStep <= count; at += kStep)
+            visit(step_at<kStep>(first, at), prepared);
       }
+      VIT_DEVICE_LOOP for (; at < count; at += kTileRows)
+          visit(step_at<kTileRows>(first, at), prepared);
     }
   }
 
@@ -138,33 +156,36 @@ class HeadBlock {
 
   static VIT_DEVICE Rows shared() { return {reinterpret_cast<T*>(shared_memory())}; }
 
-  /// Rows and columns past the matrix's end become zeros.
   template <int kRows>
-  VIT_DEVICE void fetch(Rows to, HeadRows<T> from, int first) const {
-    constexpr int kUnit = 16 / sizeof(T);
-    constexpr int kUnitsARow = kSize / kUnit;
-    const T* start = address(from, first);
-    for (int i = thread_index(); i < kRows * kUnitsARow; i += Sizes::kWarps * kWarp) {
-      // Eight lanes write at once: to one row if it has room for them, else to eight rows.
-      const int index = kUnitsARow % 8 == 0 ? i / kUnitsARow : i / (8 * kUnitsARow) * 8 + i % 8;
-      const int column = (kUnitsARow % 8 == 0 ? i : i / 8) % kUnitsARow * kUnit;
-      const int real = first + index < from.rows ? problem_.head_size - column : 0;
-      const T* source = real > 0 ? start + Index{index} * from.stride + column : start;
-      if (problem_.aligned) {
-        copy_async(to.row(index) + column, source, real > 0);
-      } else {
-        for (int j = 0; j < kUnit; ++j)
-          to.row(index)[column + j] = j < real ? source[j] : static_cast<T>(0.0F);
-      }
+  static VIT_DEVICE Step<T, kSize, kRows> step_at(int chunk_first, int at) {
+    const int stage = static_cast<unsigned>(chunk_first) / kChunk % kStages;
+    const Rows a = own(kOwn).from(stage * 2 * kChunk + at);
+    return {chunk_first + at, stage, a, a.from(kChunk)};
+  }
+
+  template <class More>
+  static VIT_DEVICE void fetch_chunk(const GlobalRows<T>& a, const GlobalRows<T>& b, int first,
+                                     const More& more) {
+    if (first < a.rows) {
+      const auto to = step_at<kChunk>(first, 0);
+      fetch<kChunk, kThreads>(to.a, a.from(first));
+      fetch<kChunk, kThreads>(to.b, b.from(first));
+      more(first, to.stage);
     }
+    commit_copies();
+  }
+
+  /// Waits until the next chunk is there, and every warp has finished with the one before.
+  static VIT_DEVICE void arrive() {
+    wait_for_copies<kStages - 2>();
+    Cores::publish();
+    sync_block();
   }
 
   const AttentionProblem& problem_;
   int own_side_rows_;
-  int own_matrices_ = 0;
-  int item_;  // sample · heads + head
+  unsigned item_;
   int first_row_;
-  SampleMask mask_{};
 };
 
 }  // namespace vit::cuda

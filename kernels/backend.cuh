@@ -79,6 +79,7 @@ class CudaBackend final : public Backend {
     return take_tokens(x, 0, count);
   }
   void add_to_first_tokens(const Tensor& x, const Tensor& first) const override {
+    Asides::join_all();
     move_tokens(x, first, 0, true);
   }
 
@@ -102,6 +103,7 @@ class CudaBackend final : public Backend {
     return cuda::scale_columns_backward(dy, x, gain, gain_gradient);
   }
   void accumulate(const Tensor& total, const Tensor& x) const override {
+    Asides::join_all();
     combine_into<false>(total, total, x);
   }
   void accumulate_sum(const Tensor& total, const Tensor& x, float scale) const override {

@@ -1,6 +1,7 @@
 /// The card, and the stream that all ops run on.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "kernels/platform.cuh"
@@ -33,13 +34,30 @@ inline cudaStream_t new_stream() {
   return stream;
 }
 
+using OwnStream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
+using OwnEvent = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
+
+inline OwnStream own_stream() { return {new_stream(), cudaStreamDestroy}; }
+
+inline OwnEvent own_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  return {event, cudaEventDestroy};
+}
+
+/// What `later` is given from now on runs after what `earlier` has been given so far.
+inline void make_wait(cudaStream_t later, cudaStream_t earlier, cudaEvent_t event) {
+  check(cudaEventRecord(event, earlier), "order two streams");
+  check(cudaStreamWaitEvent(later, event, 0), "order two streams");
+}
+
 /// The first card that CUDA_VISIBLE_DEVICES leaves.
 struct Card {
   static constexpr int kOldestCapability = 75;
 
   std::string name;
   int capability;  ///< 90 for sm_90
-
+  int processors;  ///< SMs
   cudaStream_t stream;
 
   static Card open() {
@@ -55,7 +73,7 @@ struct Card {
     const int capability = 10 * properties.major + properties.minor;
     require(capability >= kOldestCapability, "cuda: the ", properties.name,
             " is too old: it is sm_", capability, ", and sm_", kOldestCapability, " is needed");
-    return {properties.name, capability, new_stream()};
+    return {properties.name, capability, properties.multiProcessorCount, new_stream()};
   }
 };
 

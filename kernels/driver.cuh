@@ -15,16 +15,23 @@ class CudaGraph final : public Graph {
   static inline thread_local MemoryPool* recording_pool = nullptr;
 
   explicit CudaGraph(FunctionRef<void()> work) {
-    const Stream side(new_stream(), cudaStreamDestroy);
+    const OwnStream side = own_stream();
+    Asides asides;
     // The relaxed mode lets the pool allocate meanwhile.
     check(cudaStreamBeginCapture(side.get(), cudaStreamCaptureModeRelaxed), "record a graph");
     std::exception_ptr error;
     try {
       const ScopedValue on_the_side(capturing_stream, side.get());
       const ScopedValue own_memory(recording_pool, pool_.get());
-      work();
-    } catch (...) {
-      error = std::current_exception();
+      const ScopedValue with_branches(Asides::recording, &asides);
+      try {
+        work();
+      } catch (...) {
+        error = std::current_exception();
+      }
+      Asides::join_all();
+    } catch (const Error&) {
+      error = error ? error : std::current_exception();
     }
     cudaGraph_t graph = nullptr;
     const cudaError_t status = cudaStreamEndCapture(side.get(), &graph);
@@ -40,7 +47,6 @@ class CudaGraph final : public Graph {
   void replay() override { check(cudaGraphLaunch(ready_.get(), card().stream), "launch a graph"); }
 
  private:
-  using Stream = std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)>;
   using Recorded = std::unique_ptr<CUgraph_st, cudaError_t (*)(cudaGraph_t)>;
 
   /// A pool that a tensor still points into cannot be freed.
@@ -52,12 +58,6 @@ class CudaGraph final : public Graph {
       new MemoryPool(allocate, release, MemoryPool::Cache::keep_all), delete_if_unused};
   std::unique_ptr<CUgraphExec_st, cudaError_t (*)(cudaGraphExec_t)> ready_{nullptr,
                                                                            cudaGraphExecDestroy};
-};
-
-struct DoNothing {
-  static constexpr int kThreads = kWarp;
-  static constexpr int kSharedBytes = 0;
-  VIT_DEVICE void operator()() const {}
 };
 
 /// Every op runs on one stream, so a block that goes back to the pool may be used again at once.
@@ -83,11 +83,12 @@ class CudaDriver final : public Driver {
   }
 
   DType activation_type(DType precision) const override {
-    return precision == DType::bf16 && compiled_for_ >= 80 ? DType::bf16 : DType::f32;
+    return precision == DType::bf16 && build().capability >= 80 ? DType::bf16 : DType::f32;
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Direction direction) override {
     if (bytes == 0) return;
+    Asides::join_all();
     if (direction == Direction::within) {
       return check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "copy");
     }
@@ -98,14 +99,15 @@ class CudaDriver final : public Driver {
   }
 
   void zero(void* data, std::size_t bytes) override {
+    Asides::join_all();
     check(cudaMemsetAsync(data, 0, bytes, stream()), "zero memory");
   }
   void synchronize() override {
     check(cudaStreamSynchronize(card().stream), "finish the card's work");
   }
 
+  bool is_recording() const override { return capturing_stream != nullptr; }
   std::unique_ptr<Graph> record(FunctionRef<void()> work) override {
-    pool_.release_cache();  // the graph needs as much again
     return std::make_unique<CudaGraph>(work);
   }
 
@@ -113,14 +115,12 @@ class CudaDriver final : public Driver {
   /// A build for other cards, or a missing cuBLASLt, must fail here, so that `Device::best` can
   /// take the CPU.
   CudaDriver() : Driver("cuda", false) {
-    const cudaError_t status = compiled_for<DoNothing>(compiled_for_);
-    require(status == cudaSuccess, "cuda: this build cannot run on the ", card_.name, " (sm_",
-            card_.capability, "): ", cudaGetErrorString(status));
+    build();
     Blas::instance();
   }
 
   const Card& card_ = card();  // first, so that a missing card is what gets reported
-  int compiled_for_ = 0;
+
   CudaBackend backend_;
   MemoryPool pool_{allocate, release};
   Uploads uploads_;

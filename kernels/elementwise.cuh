@@ -30,48 +30,6 @@ const Tensor& combine_into(const Tensor& out, const Tensor& a, const Tensor& b) 
   return out;
 }
 
-/// y = dropout(gelu(x + bias)), and its derivative. `bias` and `slope` may be null, and `y` may be
-/// `x`.
-template <class T, int V>
-struct BiasGelu {
-  T* y;
-  T* slope;
-  const T* x;
-  const float* bias;
-  Index width;
-  TensorMask dropout;
-
-  VIT_DEVICE void operator()(Index item) const {
-    constexpr float kInverseSqrt2 = 1 / std::numbers::sqrt2_v<float>;
-    constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> * kInverseSqrt2;
-    const Index at = item * V;
-    Floats<V> z = load<V>(x + at);
-    if (bias != nullptr) z = z + load<V>(bias + at % width);
-    Floats<V> value;
-    Floats<V> derivative;
-    Floats<V> ones;
-    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) {
-      const float cdf = 0.5F + 0.5F * erff(z[i] * kInverseSqrt2);
-      value[i] = z[i] * cdf;
-      derivative[i] = cdf + z[i] * kDensityAtZero * fast_exp2(z[i] * z[i] * (-0.5F * kLog2E));
-      ones[i] = 1;
-    }
-    const Floats<V> kept = dropout.apply(ones, at);
-    store(y + at, value * kept);
-    if (slope != nullptr) store(slope + at, derivative * kept);
-  }
-};
-
-inline Activated bias_gelu(const Tensor& y, const Tensor& x, const Tensor& bias,
-                           const DropoutMask& mask, bool keep_slope) {
-  Activated out{y, keep_slope ? x.empty_like() : Tensor{}};
-  with_vectors(x, is_vectorizable(x.dim(-1), x, bias), [&]<class T, int V>() {
-    for_each(x.size() / V, BiasGelu<T, V>{elements<T>(y), elements<T>(out.slope), elements<T>(x),
-                                          elements(bias), x.dim(-1), TensorMask::of(x, mask)});
-  });
-  return out;
-}
-
 /// y = dropout(x), in another type if `To` is one.
 template <class To, class From, int V>
 struct Copy {

@@ -4,14 +4,50 @@
 #include <cstdint>
 #include <limits>
 
-#include "kernels/card.cuh"
-#include "vit/core/tensor.hpp"
+#include "kernels/aside.cuh"
 
 namespace vit::cuda {
 
 using Bf16 = __nv_bfloat16;
 
 inline constexpr int kWarp = 32;
+
+/// Kernels that need Hopper's `wgmma` may be launched if this one finds it compiled in.
+struct FindGroupProducts {
+  static constexpr int kThreads = kWarp;
+  static constexpr int kSharedBytes = 0;
+  bool* found;
+
+  VIT_DEVICE void operator()() const {
+    if (thread_index() == 0) *found = has_group_products();
+  }
+};
+
+/// What the kernels that the card runs were compiled for, which may be older than the card.
+struct Build {
+  int capability = 0;
+  bool group_products = false;
+
+  static Build find() {
+    Build build;
+    const cudaError_t status = compiled_for<FindGroupProducts>(build.capability);
+    require(status == cudaSuccess, "cuda: this build cannot run on the ", card().name, " (sm_",
+            card().capability, "): ", cudaGetErrorString(status));
+    void* found = allocate(sizeof(bool));
+    check(launch_on(card().stream, FindGroupProducts{static_cast<bool*>(found)}, 1, false),
+          "launch a kernel");
+    check(cudaMemcpyAsync(&build.group_products, found, sizeof(bool), cudaMemcpyDeviceToHost,
+                          card().stream),
+          "copy to the host");
+    release(found);
+    return build;
+  }
+};
+
+inline const Build& build() {
+  static const Build found = Build::find();
+  return found;
+}
 
 template <class Kernel>
 void launch(const Kernel& kernel, Index blocks) {
@@ -22,7 +58,8 @@ void launch(const Kernel& kernel, Index blocks) {
   if constexpr (Kernel::kSharedBytes > kSharedBytesUnasked) {
     check(allow_shared_memory<Kernel>(), "give a kernel its shared memory");
   }
-  check(launch_on(stream(), kernel, static_cast<unsigned>(blocks)), "launch a kernel");
+  check(launch_on(stream(), kernel, static_cast<unsigned>(blocks), build().capability >= 90),
+        "launch a kernel");
 }
 
 /// Calls `body(item)` for each item, with `kThreadsAnItem` threads.
@@ -56,6 +93,7 @@ T* elements(const Tensor& x) {
   if (!x.defined()) return nullptr;
   require(!x.device().is_host() && x.dtype() == kType, "cuda: an op needs ", kType,
           " on the card, and got ", x.dtype(), ' ', x.shape(), " on ", x.device());
+  Asides::note_use(x);
   return static_cast<T*>(x.raw());
 }
 

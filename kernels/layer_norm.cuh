@@ -1,14 +1,95 @@
-/// A warp takes a row. It passes over the row more than once, but only the first pass leaves the
-/// cache.
+/// LayerNorm in one pass each way: a row stays in the registers of a few threads.
 #pragma once
+
+#include <bit>
 
 #include "kernels/reduce.cuh"
 #include "vit/core/op_types.hpp"
 
 namespace vit::cuda {
 
-template <class T, int V>
+/// How a block's threads share its rows. Each holds up to kHeld vectors of V elements.
+template <int V, int kHeld>
+struct RowThreads {
+  static constexpr int kThreads = 256;
+  static constexpr int kElements = kHeld * V;
+  static constexpr int kSharedBytes = 2 * kThreads / kWarp * sizeof(float);
+  int width;
+  float inverse_width;
+  int log2_count;  // of one row's threads
+
+  static RowThreads of(Index width) {
+    require(width <= kThreads * kElements, "cuda: LayerNorm's width ", width,
+            " is larger than the limit of ", kThreads * kElements);
+    const auto last = static_cast<unsigned>(ceil_div(width, kElements) - 1);
+    return {static_cast<int>(width), 1 / static_cast<float>(width),
+            static_cast<int>(std::bit_width(last))};
+  }
+
+  constexpr int rows_a_block() const { return kThreads >> log2_count; }
+  VIT_DEVICE int row_in_block() const { return thread_index() >> log2_count; }
+  VIT_DEVICE int index() const { return thread_index() & ((1 << log2_count) - 1); }
+
+  /// Calls `visit(i, column)` for each of this thread's vectors, if its row is real.
+  template <class Visit>
+  VIT_DEVICE void for_each(bool real, const Visit& visit) const {
+    VIT_DEVICE_UNROLL for (int i = 0; i < kHeld; ++i) {
+      const int column = (index() + (i << log2_count)) * V;
+      if (real && column < width) visit(i, column);
+    }
+  }
+
+  /// The means over a row of N things, from each thread's sums. The whole block must call it.
+  template <int N>
+  VIT_DEVICE Floats<N> means(Floats<N> sums) const {
+    const int count = 1 << log2_count;
+    VIT_DEVICE_UNROLL for (int step = 1; step < kWarp; step *= 2) {
+      if (step >= count) break;
+      VIT_DEVICE_UNROLL for (int i = 0; i < N; ++i) sums[i] +=
+          shuffle(sums[i], lane_index() ^ step);
+    }
+    if (count > kWarp) {
+      auto* of_warps = reinterpret_cast<float*>(shared_memory());
+      if (lane_index() == 0) store(of_warps + N * warp_index(), sums);
+      sync_block();
+      sums = {};
+      for (int warp = 0; warp < count / kWarp; ++warp)
+        sums = sums + load<N>(of_warps + N * (row_in_block() * (count / kWarp) + warp));
+      sync_block();
+    }
+    VIT_DEVICE_UNROLL for (int i = 0; i < N; ++i) sums[i] *= inverse_width;
+    return sums;
+  }
+};
+
+/// Calls `body.operator()<T, V, kHeld>()`. 24 elements fill every thread at widths of 192, 384 and
+/// 768. If that leaves most of the card idle, threads with one vector each are done sooner.
+template <class Body>
+void with_row_threads(const Tensor& x, bool vectorizable, const Body& body) {
+  with_vectors(x, vectorizable, [&]<class T, int V>() {
+    constexpr Index kThreads = RowThreads<V, 1>::kThreads;
+    if constexpr (V > 1) {
+      if (x.dim(-1) <= kThreads * V && x.size() <= 2 * kThreads * V * card().processors)
+        return body.template operator()<T, V, 1>();
+    }
+    body.template operator()<T, V, 24 / V>();
+  });
+}
+
+/// (x - mean) · scale, with `statistics` holding those two.
+template <int V>
+VIT_DEVICE Floats<V> standardised(Floats<V> x, const Floats<2>& statistics) {
+  VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) x[i] = (x[i] - statistics[0]) * statistics[1];
+  return x;
+}
+
+template <class T, int V, int kHeld>
 struct AddAndNormalize {
+  using Threads = RowThreads<V, kHeld>;
+  static constexpr int kThreads = Threads::kThreads;
+  static constexpr int kSharedBytes = Threads::kSharedBytes;
+  Threads threads;
+  Index rows;
   const T* x;
   const T* branch;  // may be null; `sum` is then `x`
   TensorMask dropout;
@@ -17,35 +98,46 @@ struct AddAndNormalize {
   float* statistics;
   const float* weight;
   const float* bias;
-  int width;
   float eps;
 
-  VIT_DEVICE void operator()(Index row) const {
-    const Index start = row * width;
-    float total = 0;
-    for (int column = lane_index() * V; column < width; column += kWarp * V) {
-      const Index at = start + column;
-      if (branch != nullptr)
-        store(sum + at, load<V>(x + at) + dropout.apply(load<V>(branch + at), at));
-      const Floats<V> rounded = load<V>(sum + at);  // as backward will see it
-      VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) total += rounded[i];
-    }
-    const float mean = sum_of_lanes(total) / width;
+  VIT_DEVICE void operator()() const {
+    const Index row = Index{block_index()} * threads.rows_a_block() + threads.row_in_block();
+    const Index start = row * threads.width;
+    const bool real = row < rows;
+    Stored<T, V> held[kHeld];
+    Stored<T, V> added[kHeld];
+    Floats<V> gain{};
+    Floats<V> shift{};
+    const auto load_parameters = [&](int column) {  // early, if there are registers for that
+      gain = load<V>(weight + column);
+      shift = load<V>(bias + column);
+    };
+    threads.for_each(real, [&](int i, int column) {
+      held[i] = load_stored<V>(x + start + column);
+      if (branch != nullptr) added[i] = load_stored<V>(branch + start + column);
+      if (kHeld == 1) load_parameters(column);
+    });
+    Floats<1> total{};
+    threads.for_each(real, [&](int i, int column) {
+      if (branch != nullptr) {  // rounded, as backward will see it
+        held[i] = held[i].of(held[i].floats() + dropout.apply(added[i].floats(), start + column));
+        store(sum + start + column, held[i]);
+      }
+      total[0] += held[i].floats().total();
+    });
+    Floats<2> mean_and_scale{{threads.means(total)[0], 1}};
 
-    float squares = 0;
-    for (int column = lane_index() * V; column < width; column += kWarp * V) {
-      const Floats<V> values = load<V>(sum + start + column);
-      VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) squares +=
-          (values[i] - mean) * (values[i] - mean);
-    }
-    const float scale = 1 / sqrtf(sum_of_lanes(squares) / width + eps);
-    if (lane_index() == 0) store(statistics + 2 * row, Floats<2>{{mean, scale}});
-
-    for (int column = lane_index() * V; column < width; column += kWarp * V) {
-      Floats<V> standard = load<V>(sum + start + column);
-      VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) standard[i] = (standard[i] - mean) * scale;
-      store(y + start + column, standard * load<V>(weight + column) + load<V>(bias + column));
-    }
+    Floats<1> squares{};
+    threads.for_each(real, [&](int i, int) {
+      const Floats<V> centred = standardised(held[i].floats(), mean_and_scale);
+      squares[0] += (centred * centred).total();
+    });
+    mean_and_scale[1] = rsqrtf(threads.means(squares)[0] + eps);
+    if (real && threads.index() == 0) store(statistics + 2 * row, mean_and_scale);
+    threads.for_each(real, [&](int i, int column) {
+      if (kHeld > 1) load_parameters(column);
+      store(y + start + column, standardised(held[i].floats(), mean_and_scale) * gain + shift);
+    });
   }
 };
 
@@ -55,82 +147,94 @@ inline Normalized layer_norm(const PendingSum& input, const Tensor& weight, cons
   const Index rows = x.size() / x.dim(-1);
   Normalized out{input.branch.defined() ? x.empty_like() : x, x.empty_like(),
                  empty_floats({rows, 2}, x)};
-  with_vectors(x, is_vectorizable(x.dim(-1), x, input.branch, weight, bias), [&]<class T, int V>() {
-    for_each<kWarp>(
-        rows, AddAndNormalize<T, V>{elements<T>(x), elements<T>(input.branch),
-                                    TensorMask::of(x, input.mask), elements<T>(out.sum),
-                                    elements<T>(out.y), elements(out.statistics), elements(weight),
-                                    elements(bias), static_cast<int>(x.dim(-1)), eps});
+  const bool vectorizable = is_vectorizable(x.dim(-1), x, input.branch, weight, bias);
+  with_row_threads(x, vectorizable, [&]<class T, int V, int kHeld>() {
+    const auto threads = RowThreads<V, kHeld>::of(x.dim(-1));
+    launch(AddAndNormalize<T, V, kHeld>{threads, rows, elements<T>(x), elements<T>(input.branch),
+                                        TensorMask::of(x, input.mask), elements<T>(out.sum),
+                                        elements<T>(out.y), elements(out.statistics),
+                                        elements(weight), elements(bias), eps},
+           ceil_div(rows, threads.rows_a_block()));
   });
   return out;
 }
 
-/// A block takes a strip of rows: first along each row for dx, then down each column for the
-/// strip's share of the parameters' gradients.
-template <class T, int V>
+/// With z the standardised row and g = dy · weight: dx = (g - mean(g) - z · mean(g · z)) · scale.
+/// A thread keeps its columns from row to row, and adds up their parameters' gradients on the way.
+template <class T, int V, int kHeld>
 struct NormalizeBackward {
-  static constexpr int kThreads = 256;
-  static constexpr int kSharedBytes = 0;
-  static constexpr int kRows = 32;
+  using Threads = RowThreads<V, kHeld>;
+  static constexpr int kThreads = Threads::kThreads;
+  static constexpr int kSharedBytes = kThreads * Threads::kElements * sizeof(float);
+  static constexpr int kBlocksAnSm = kHeld == 1 ? 4 : kHeld <= 3 ? 2 : 1;
+  using Columns = Floats<V>[kHeld];
+  Threads threads;
+  Index rows;
+  int groups;  // of as many rows as a block takes at once
+  int blocks;
   const T* dy;
   const T* bypass;  // may be null
   const T* sum;
   const float* statistics;
   const float* weight;
   T* dx;
-  float* weight_shares;  // [strips, width]
+  float* weight_shares;  // [blocks, width]
   float* bias_shares;
-  Index rows;
-  int width;
 
-  VIT_DEVICE Floats<V> standard(Index row, int column) const {
-    const Floats<2> mean_and_scale = load<2>(statistics + 2 * row);
-    Floats<V> z = load<V>(sum + row * width + column);
-    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) z[i] =
-        (z[i] - mean_and_scale[0]) * mean_and_scale[1];
-    return z;
+  VIT_DEVICE void take_row(Index row, Columns& d_weight, Columns& d_bias) const {
+    const Index start = row * threads.width;
+    const bool real = row < rows;
+    const Floats<2> mean_and_scale = real ? load<2>(statistics + 2 * row) : Floats<2>{};
+    Stored<T, V> gradients[kHeld];
+    Stored<T, V> inputs[kHeld];
+    Stored<T, V> passing[kHeld] = {};
+    threads.for_each(real, [&](int i, int column) {
+      gradients[i] = load_stored<V>(dy + start + column);
+      inputs[i] = load_stored<V>(sum + start + column);
+      if (bypass != nullptr) passing[i] = load_stored<V>(bypass + start + column);
+    });
+    Floats<2> sums{};
+    threads.for_each(real, [&](int i, int column) {
+      const Floats<V> d = gradients[i].floats();
+      const Floats<V> z = standardised(inputs[i].floats(), mean_and_scale);
+      const Floats<V> g = d * load<V>(weight + column);
+      sums = sums + Floats<2>{{g.total(), (g * z).total()}};
+      d_weight[i] = d_weight[i] + d * z;
+      d_bias[i] = d_bias[i] + d;
+    });
+    const Floats<2> means = threads.means(sums);
+    threads.for_each(real, [&](int i, int column) {
+      const Floats<V> z = standardised(inputs[i].floats(), mean_and_scale);
+      Floats<V> g = gradients[i].floats() * load<V>(weight + column);
+      VIT_DEVICE_UNROLL for (int j = 0; j < V; ++j) g[j] =
+          (g[j] - means[0] - z[j] * means[1]) * mean_and_scale[1];
+      store(dx + start + column, g + passing[i].floats());
+    });
   }
 
-  /// With z the standardised row and g = dy · weight: dx = (g - mean(g) - z · mean(g · z)) · scale.
-  VIT_DEVICE void along_row(Index row) const {
-    const Index start = row * width;
-    float g_mean = 0;
-    float gz_mean = 0;
-    for (int column = lane_index() * V; column < width; column += kWarp * V) {
-      const Floats<V> g = load<V>(dy + start + column) * load<V>(weight + column);
-      const Floats<V> z = standard(row, column);
-      VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) {
-        g_mean += g[i];
-        gz_mean += g[i] * z[i];
-      }
+  VIT_DEVICE void write_share(float* shares, const Columns& own) const {
+    auto* all = reinterpret_cast<float*>(shared_memory());  // [the block's rows, width]
+    threads.for_each(true, [&](int i, int column) {
+      store(all + threads.row_in_block() * threads.width + column, own[i]);
+    });
+    sync_block();
+    for (int column = thread_index(); column < threads.width; column += kThreads) {
+      float total = 0;
+      for (int row = 0; row < threads.rows_a_block(); ++row)
+        total += all[row * threads.width + column];
+      shares[block_index() * threads.width + column] = total;
     }
-    g_mean = sum_of_lanes(g_mean) / width;
-    gz_mean = sum_of_lanes(gz_mean) / width;
-    const float scale = statistics[2 * row + 1];
-    for (int column = lane_index() * V; column < width; column += kWarp * V) {
-      Floats<V> g = load<V>(dy + start + column) * load<V>(weight + column);
-      const Floats<V> z = standard(row, column);
-      VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) g[i] = (g[i] - g_mean - z[i] * gz_mean) * scale;
-      store(dx + start + column, bypass != nullptr ? g + load<V>(bypass + start + column) : g);
-    }
+    sync_block();
   }
 
   VIT_DEVICE void operator()() const {
-    const Index first = Index{block_index()} * kRows;
-    const Index end = first + kRows < rows ? first + kRows : rows;
-    for (Index row = first + warp_index(); row < end; row += kThreads / kWarp) along_row(row);
+    Columns d_weight = {};
+    Columns d_bias = {};
 
-    for (int column = thread_index() * V; column < width; column += kThreads * V) {
-      Floats<V> d_weight{};
-      Floats<V> d_bias{};
-      for (Index row = first; row < end; ++row) {
-        const Floats<V> d = load<V>(dy + row * width + column);
-        d_weight = d_weight + d * standard(row, column);
-        d_bias = d_bias + d;
-      }
-      store(weight_shares + Index{block_index()} * width + column, d_weight);
-      store(bias_shares + Index{block_index()} * width + column, d_bias);
-    }
+    for (int group = groups - 1 - block_index(); group >= 0; group -= blocks)
+      take_row(Index{group} * threads.rows_a_block() + threads.row_in_block(), d_weight, d_bias);
+    write_share(weight_shares, d_weight);
+    write_share(bias_shares, d_bias);
   }
 };
 
@@ -139,19 +243,22 @@ inline Tensor layer_norm_backward(const Tensor& dy, const Tensor& bypass, const 
                                   const AffineGradients& gradients) {
   const Index width = dy.dim(-1);
   const Index rows = dy.size() / width;
-  const Index strips = ceil_div(rows, NormalizeBackward<float, 1>::kRows);
-  const AffineGradients shares{empty_floats({strips, width}, dy),
-                               empty_floats({strips, width}, dy)};
   Tensor dx = dy.empty_like();
-  with_vectors(dy, is_vectorizable(width, dy, bypass, sum, weight), [&]<class T, int V>() {
-    launch(NormalizeBackward<T, V>{elements<T>(dy), elements<T>(bypass), elements<T>(sum),
-                                   elements(statistics), elements(weight), elements<T>(dx),
-                                   elements(shares.weight), elements(shares.bias), rows,
-                                   static_cast<int>(width)},
-           strips);
+  const bool vectorizable = is_vectorizable(width, dy, bypass, sum, weight);
+  with_row_threads(dy, vectorizable, [&]<class T, int V, int kHeld>() {
+    using Kernel = NormalizeBackward<T, V, kHeld>;
+    const auto threads = RowThreads<V, kHeld>::of(width);
+    const auto groups = static_cast<int>(ceil_div(rows, threads.rows_a_block()));
+    const int blocks = std::min(groups, Kernel::kBlocksAnSm * card().processors);
+    const AffineGradients shares{empty_floats({blocks, width}, dy),
+                                 empty_floats({blocks, width}, dy)};
+    launch(Kernel{threads, rows, groups, blocks, elements<T>(dy), elements<T>(bypass),
+                  elements<T>(sum), elements(statistics), elements(weight), elements<T>(dx),
+                  elements(shares.weight), elements(shares.bias)},
+           blocks);
+    add_column_sums(gradients.weight, shares.weight);
+    add_column_sums(gradients.bias, shares.bias);
   });
-  add_column_sums(gradients.weight, shares.weight, strips, width);
-  add_column_sums(gradients.bias, shares.bias, strips, width);
   return dx;
 }
 

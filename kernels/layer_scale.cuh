@@ -28,10 +28,9 @@ inline Tensor scale_columns(const Tensor& x, const Tensor& gain) {
 
 inline Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Tensor& gain,
                                      const Tensor& gain_gradient) {
-  if (gain_gradient.defined()) {
-    add_column_sums(gain_gradient, combine_into<true>(x.empty_like(), dy, x), x.size() / x.dim(-1),
-                    x.dim(-1));
-  }
+  Asides::add_to(gain_gradient, [&] {
+    sum_columns(gain_gradient, combine_into<true>(x.empty_like(), dy, x), x.dim(-1));
+  });
   return scale_columns(dy, gain);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/elementwise.cuh"
+#include "kernels/fused_product.cuh"
 #include "kernels/product.cuh"
 #include "kernels/reduce.cuh"
 
@@ -11,7 +12,7 @@ namespace vit::cuda {
 template <class T>
 struct AddBias {
   T* y;
-  const float* bias;
+  const T* bias;
   Index width;
 
   VIT_DEVICE void operator()(Index i) const {
@@ -27,30 +28,34 @@ inline Tensor weight_in(DType dtype, const Weight& weight) {
                      : convert(weight.values, dtype);
 }
 
-/// `bias` may be undefined.
+/// `bias` may be undefined, or have the type of `x` already.
 inline Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) {
   const Index inputs = x.dim(-1);
   const Index outputs = weight.values.dim(0);
   Tensor y = x.empty_like(x.shape().with(-1, outputs));
   const Tensor narrow_weight = weight_in(x.dtype(), weight);
   BlasProduct product{.a = {narrow_weight, inputs, true}, .b = {x, inputs}, .c = {y, outputs}};
-  product.bias = convert(bias, x.dtype());
+  Tensor narrow_bias = convert(bias, x.dtype());
+  if (!is_vectorizable(0, narrow_bias)) narrow_bias = narrow_bias.clone();
+  product.bias = narrow_bias;
   if (bias.defined() && Blas::instance().try_multiply(product)) return y;
 
   product.bias = {};  // odd sizes may have no algorithm with the bias epilogue
   Blas::instance().multiply(product);
   if (bias.defined()) {
     with_type(y, [&]<class T>() {
-      for_each(y.size(), AddBias<T>{elements<T>(y), elements(bias), outputs});
+      for_each(y.size(), AddBias<T>{elements<T>(y), elements<T>(narrow_bias), outputs});
     });
   }
   return y;
 }
 
-/// cuBLASLt's own GELU epilogue is the tanh form, which is up to 5e-4 from the erf form.
 inline Activated linear_gelu(const Tensor& x, const Weight& weight, const Tensor& bias,
                              const DropoutMask& mask, bool keep_slope) {
-  const Tensor y = linear(x, weight, {});
+  const Tensor narrow_weight = weight_in(x.dtype(), weight);
+  if (can_fuse(x, narrow_weight, bias))
+    return fused_linear_gelu(x, narrow_weight, bias, mask, keep_slope);
+  const Tensor y = linear(x, narrow_weight, {});
   return bias_gelu(y, y, bias, mask, keep_slope);
 }
 
@@ -59,20 +64,22 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& w
   const Index inputs = x.dim(-1);
   const Index outputs = dy.dim(-1);
   // Not the BGRADB epilogue, which would overwrite the bias's gradient instead of adding to it.
-  add_column_sums(gradients.bias, dy, dy.size() / outputs, outputs);
-  if (gradients.weight.defined()) {
+  add_column_sums(gradients.bias, dy);
+  Asides::add_to(gradients.weight, [&] {
     Blas::instance().multiply({.a = {x, inputs},
                                .b = {dy, outputs, true},
                                .c = {gradients.weight, inputs},
                                .accumulate = true});
-  }
+  });
   if (!input.wanted) return {};
 
+  const Tensor narrow_weight = weight_in(x.dtype(), weight);
+  if (input.slope.defined() && can_fuse(dy, narrow_weight, input.slope))
+    return fused_gelu_backward(dy, narrow_weight, input);
   Tensor dx = x.empty_like();
-  Blas::instance().multiply(
-      {.a = {weight_in(x.dtype(), weight), inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
+  Blas::instance().multiply({.a = {narrow_weight, inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
   if (input.bias.defined()) {
-    add_column_sums(input.bias, dx, dx.size() / inputs, inputs, input.slope);
+    sum_columns(input.bias, dx, inputs, input.slope);
   } else if (input.slope.defined()) {
     combine_into<true>(dx, dx, input.slope);
   }

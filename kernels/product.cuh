@@ -23,7 +23,7 @@ struct BlasMatrix {
 };
 
 /// c = op(a) · op(b), plus what `c` held if `accumulate`, plus `bias` in each column if it is
-/// defined.
+/// defined. Some epilogues fault unless it is aligned to 16 bytes.
 struct BlasProduct {
   BlasMatrix a;
   BlasMatrix b;
@@ -41,18 +41,19 @@ class Blas {
 
   /// False if cuBLASLt has no algorithm for the product.
   bool try_multiply(const BlasProduct& p) {
-    if (alignment({p.bias, 0}) < 16) return false;  // some epilogues fault on such a bias
     const std::lock_guard lock(mutex_);
     Plan& plan = plan_for(p);
     if (!plan.usable) return false;
     if (p.bias.defined())
       set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias.raw());
+    const Tensor workspace =
+        plan.workspace_floats > 0 ? empty_floats({plan.workspace_floats}, p.c.data) : Tensor{};
     const float alpha = 1;
     const float beta = p.accumulate ? 1 : 0;
-    const cublasStatus_t status =
-        matmul_(handle_, plan.operation.get(), &alpha, p.a.address(), plan.a.get(), p.b.address(),
-                plan.b.get(), &beta, p.c.address(), plan.c.get(), p.c.address(), plan.c.get(),
-                &plan.algorithm, workspace_, workspace_bytes_, stream());
+    const cublasStatus_t status = matmul_(
+        handle_, plan.operation.get(), &alpha, p.a.address(), plan.a.get(), p.b.address(),
+        plan.b.get(), &beta, p.c.address(), plan.c.get(), p.c.address(), plan.c.get(),
+        &plan.algorithm, elements(workspace), plan.workspace_floats * sizeof(float), stream());
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
       plan.usable = false;
       return false;
@@ -75,6 +76,7 @@ class Blas {
     Owned<cublasLtMatmulDesc_t> operation;
     Owned<cublasLtMatrixLayout_t> a, b, c;
     cublasLtMatmulAlgo_t algorithm{};
+    Index workspace_floats = 0;
     bool usable = false;
   };
 
@@ -83,7 +85,6 @@ class Blas {
 
   Blas() : workspace_bytes_(card().capability >= 90 ? 32 << 20 : 4 << 20) {
     check(VIT_BLAS(cublasLtCreate)(&handle_));
-    workspace_ = allocate(workspace_bytes_);
   }
 
   static void check(cublasStatus_t status) {
@@ -163,6 +164,7 @@ class Blas {
         &best, &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
     plan.algorithm = best.algo;
+    plan.workspace_floats = ceil_div(static_cast<Index>(best.workspaceSize), sizeof(float));
     plan.usable = status == CUBLAS_STATUS_SUCCESS && found > 0;
     return plan;
   }
@@ -171,7 +173,7 @@ class Blas {
   decltype(&cublasLtMatmulDescSetAttribute) set_attribute_ =
       VIT_BLAS(cublasLtMatmulDescSetAttribute);
   cublasLtHandle_t handle_ = nullptr;
-  void* workspace_ = nullptr;
+
   std::size_t workspace_bytes_;
   std::mutex mutex_;
   std::map<Key, Plan> plans_;

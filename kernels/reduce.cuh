@@ -8,12 +8,18 @@
 
 namespace vit::cuda {
 
-/// out[strip] = the sum of a strip of rows. If there is one strip, it is added to `out` instead.
-/// With a `slope`, `x` is first multiplied by it in place: the backward of bias and GELU in one
-/// pass.
+/// out[strip] = the sum of a strip of rows; or if there is one strip, that is added to `out`. A
+/// block takes 8 vectors of each row. With a `slope`, `x` is first multiplied by it in place: the
+/// backward of bias and GELU in one pass.
 template <class T, int V>
 struct SumStrips {
-  static constexpr Index kRows = 32;
+  static constexpr int kThreads = 256;
+  static constexpr int kSharedBytes = kThreads * V * sizeof(float);
+  static constexpr int kAcross = 8;
+  static constexpr int kDown = kThreads / kAcross;
+  static constexpr int kColumns = kAcross * V;
+  static constexpr int kAtOnce = 4;  // rows that a thread waits for together
+  static constexpr int kRows = 512;
   float* out;
   T* x;
   const T* slope;
@@ -21,35 +27,67 @@ struct SumStrips {
   Index columns;
   Index stride;
 
-  VIT_DEVICE void operator()(Index item) const {
-    const Index first = item * V / columns * kRows;
-    const Index count = rows - first < kRows ? rows - first : kRows;
-    Index at = first * stride + item * V % columns;
-    Floats<V> sum = rows <= kRows ? load<V>(out + item * V) : Floats<V>{};
-    for (Index row = 0; row < count; ++row, at += stride) {
-      Floats<V> values = load<V>(x + at);
-      if (slope != nullptr) store(x + at, values = values * load<V>(slope + at));
-      sum = sum + values;
+  VIT_DEVICE Floats<V> sum_of_rows(Index first, Index end, Index column) const {
+    Floats<V> sum{};
+    for (Index row = first; row < end; row += kAtOnce * kDown) {
+      Stored<T, V> values[kAtOnce];
+      Stored<T, V> slopes[kAtOnce];
+      const auto for_each_row = [&](const auto& visit) {
+        VIT_DEVICE_UNROLL for (int i = 0; i < kAtOnce; ++i) {
+          if (row + i * kDown < end) visit(i, (row + i * kDown) * stride + column);
+        }
+      };
+      for_each_row([&](int i, Index at) {
+        values[i] = load_stored<V>(x + at);
+        if (slope != nullptr) slopes[i] = load_stored<V>(slope + at);
+      });
+      for_each_row([&](int i, Index at) {
+        Floats<V> value = values[i].floats();
+        if (slope != nullptr) store(x + at, value = value * slopes[i].floats());
+        sum = sum + value;
+      });
     }
-    store(out + item * V, sum);
+    return sum;
+  }
+
+  VIT_DEVICE void operator()() const {
+    const auto across = static_cast<int>((columns + kColumns - 1) / kColumns);
+    const Index strip = block_index() / across;
+    const Index first_column = Index{block_index() % across} * kColumns;
+    const Index column = first_column + thread_index() % kAcross * V;
+    const Index end = (strip + 1) * kRows < rows ? (strip + 1) * kRows : rows;
+    auto* sums = reinterpret_cast<float*>(shared_memory());  // [kDown, kColumns]
+    store(sums + thread_index() * V, sum_of_rows(strip * kRows + thread_index() / kAcross,
+                                                 column < columns ? end : 0, column));
+    sync_block();
+    if (thread_index() >= kColumns || first_column + thread_index() >= columns) return;
+    float& result = out[strip * columns + first_column + thread_index()];
+    float total = 0;
+    VIT_DEVICE_UNROLL for (int i = 0; i < kDown; ++i) total += sums[i * kColumns + thread_index()];
+    result = rows <= kRows ? result + total : total;
   }
 };
 
-/// total[column] += the sum of that column of `x`, whose rows are `stride` apart. `total` may be
-/// undefined.
-inline void add_column_sums(const Tensor& total, const Tensor& x, Index rows, Index stride,
-                            const Tensor& slope = {}) {
-  if (!total.defined()) return;
+/// total[column] += the sum of that column of `x`, whose rows are `stride` apart.
+inline void sum_columns(const Tensor& total, const Tensor& x, Index stride,
+                        const Tensor& slope = {}) {
+  const Index rows = x.size() / stride;
   const Index columns = total.size();
   const Index strips = ceil_div(rows, SumStrips<float, 1>::kRows);
   const Tensor sums = strips == 1 ? total : empty_floats({strips, columns}, x);
-  with_vectors(x, is_vectorizable(columns, x, sums, slope) && is_vectorizable(stride, x),
+  with_vectors(x, is_vectorizable(columns, x, slope) && is_vectorizable(stride, x),
                [&]<class T, int V>() {
-                 for_each(strips * columns / V,
-                          SumStrips<T, V>{elements(sums), elements<T>(x), elements<T>(slope), rows,
-                                          columns, stride});
+                 launch(SumStrips<T, V>{elements(sums), elements<T>(x), elements<T>(slope), rows,
+                                        columns, stride},
+                        strips * ceil_div(columns, SumStrips<T, V>::kColumns));
                });
-  if (strips > 1) add_column_sums(total, sums, strips, columns);
+  if (strips > 1) sum_columns(total, sums, columns);
+}
+
+/// The same for a parameter's gradient, which may be undefined. By default the rows are as wide.
+inline void add_column_sums(const Tensor& gradient, const Tensor& x, Index stride = 0) {
+  Asides::add_to(gradient,
+                 [&] { sum_columns(gradient, x, stride > 0 ? stride : gradient.size()); });
 }
 
 enum class Reduction : std::uint8_t {

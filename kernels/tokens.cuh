@@ -107,8 +107,8 @@ inline Tensor embed_tokens_backward(const Tensor& dy, Index prefix_tokens,
                                     const Tensor& prefix_gradient,
                                     const Tensor& positions_gradient) {
   const Index sample_size = dy.dim(1) * dy.dim(2);
-  add_column_sums(prefix_gradient, dy, dy.dim(0), sample_size);
-  add_column_sums(positions_gradient, dy, dy.dim(0), sample_size);
+  add_column_sums(prefix_gradient, dy, sample_size);
+  add_column_sums(positions_gradient, dy, sample_size);
   return take_tokens(dy, prefix_tokens, dy.dim(1) - prefix_tokens);
 }
 

@@ -6,10 +6,23 @@
 #include <mutex>
 #include <vector>
 
-#include "kernels/card.cuh"
+#include "kernels/launch.cuh"
 #include "vit/core/parallel.hpp"
 
 namespace vit::cuda {
+
+/// A few numbers, such as labels or a learning rate, travel as a kernel's arguments.
+struct WriteWords {
+  static constexpr int kThreads = 256;
+  static constexpr int kSharedBytes = 0;
+  std::uint32_t* to;
+  int count;
+  std::uint32_t words[kThreads];
+
+  VIT_DEVICE void operator()() const {
+    if (thread_index() < count) to[thread_index()] = words[thread_index()];
+  }
+};
 
 /// Copies from the host without waiting for the card. Bytes go to pinned memory, then to a staging
 /// buffer on a stream of their own while earlier ops still run, then to their place in the ops'
@@ -17,6 +30,12 @@ namespace vit::cuda {
 class Uploads {
  public:
   void copy(void* to, const void* from, std::size_t bytes) {
+    if (bytes <= sizeof(WriteWords::words) &&
+        (bytes | reinterpret_cast<std::uintptr_t>(to)) % 4 == 0) {
+      WriteWords kernel{static_cast<std::uint32_t*>(to), static_cast<int>(bytes / 4), {}};
+      std::memcpy(kernel.words, from, bytes);
+      return launch(kernel, 1);
+    }
     const std::lock_guard lock(mutex_);
     for (std::size_t done = 0; done < bytes; done += kLargestSlot) {
       copy_piece(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done,
@@ -31,8 +50,8 @@ class Uploads {
   struct Slot {
     void* pinned = nullptr;
     void* staging = nullptr;
-    cudaEvent_t uploaded = nullptr;
-    cudaEvent_t consumed = nullptr;
+    OwnEvent uploaded = own_event();
+    OwnEvent consumed = own_event();
   };
 
   /// The slots of one size, used in turn. Their number is how far the host can run ahead.
@@ -43,7 +62,7 @@ class Uploads {
 
   void copy_piece(void* to, const void* from, std::size_t bytes) {
     const Slot& slot = next_slot(std::bit_ceil(std::max(bytes, kSmallestSlot)));
-    check(cudaEventSynchronize(slot.consumed), "wait for a free upload buffer");
+    check(cudaEventSynchronize(slot.consumed.get()), "wait for a free upload buffer");
     // One core copies more slowly than a card trains a small model.
     parallel_for(static_cast<Index>(bytes), 1, [&](Range part) {
       std::memcpy(static_cast<std::byte*>(slot.pinned) + part.begin,
@@ -51,11 +70,10 @@ class Uploads {
     });
     check(cudaMemcpyAsync(slot.staging, slot.pinned, bytes, cudaMemcpyHostToDevice, stream_),
           "upload");
-    check(cudaEventRecord(slot.uploaded, stream_), "upload");
-    check(cudaStreamWaitEvent(card().stream, slot.uploaded, 0), "upload");
+    make_wait(card().stream, stream_, slot.uploaded.get());
     check(cudaMemcpyAsync(to, slot.staging, bytes, cudaMemcpyDeviceToDevice, card().stream),
           "upload");
-    check(cudaEventRecord(slot.consumed, card().stream), "upload");
+    check(cudaEventRecord(slot.consumed.get(), card().stream), "upload");
   }
 
   const Slot& next_slot(std::size_t bytes) {
@@ -70,9 +88,6 @@ class Uploads {
     const cudaError_t status = cudaMallocHost(&slot.pinned, bytes);
     if (status != cudaSuccess) release(slot.staging);
     check(status, "pin memory for uploads");
-    for (cudaEvent_t* event : {&slot.uploaded, &slot.consumed}) {
-      check(cudaEventCreateWithFlags(event, cudaEventDisableTiming), "create an event");
-    }
     return slot;
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -20,27 +21,73 @@ struct Floats {
 
   VIT_DEVICE float& operator[](int i) { return values[i]; }
   VIT_DEVICE float operator[](int i) const { return values[i]; }
+
+  VIT_DEVICE float total() const {
+    float sum = values[0];
+    VIT_DEVICE_UNROLL for (int i = 1; i < V; ++i) sum += values[i];
+    return sum;
+  }
 };
+
+VIT_DEVICE std::uint32_t rounded_pair(float low, float high) {
+  const __nv_bfloat162_raw rounded = __floats2bfloat162_rn(low, high);
+  return rounded.x | std::uint32_t{rounded.y} << 16;
+}
 
 /// V elements as they lie in memory. The alignment makes them one wide access.
 template <class T, int V>
 struct alignas(V * sizeof(T) < 16 ? V * sizeof(T) : 16) Stored {
   T values[V];
+
+  static VIT_DEVICE Stored of(const Floats<V>& x) {
+    Stored stored;
+    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) stored.values[i] = static_cast<T>(x[i]);
+    return stored;
+  }
+  VIT_DEVICE Floats<V> floats() const {
+    Floats<V> x;
+    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) x[i] = static_cast<float>(values[i]);
+    return x;
+  }
+};
+
+/// Two to a register, which one instruction rounds.
+template <int V>
+requires(V > 1) struct alignas(2 * V) Stored<Bf16, V> {
+  std::uint32_t pairs[V / 2];
+
+  static VIT_DEVICE Stored of(const Floats<V>& x) {
+    Stored stored;
+    VIT_DEVICE_UNROLL for (int i = 0; i < V / 2; ++i) stored.pairs[i] =
+        rounded_pair(x[2 * i], x[2 * i + 1]);
+    return stored;
+  }
+  VIT_DEVICE Floats<V> floats() const {
+    Floats<V> x;
+    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) x[i] =
+        std::bit_cast<float>(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000U);
+    return x;
+  }
 };
 
 template <int V, class T>
+VIT_DEVICE Stored<T, V> load_stored(const T* from) {
+  return *reinterpret_cast<const Stored<T, V>*>(from);
+}
+
+template <int V, class T>
 VIT_DEVICE Floats<V> load(const T* from) {
-  const auto stored = *reinterpret_cast<const Stored<T, V>*>(from);
-  Floats<V> x;
-  VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) x[i] = static_cast<float>(stored.values[i]);
-  return x;
+  return load_stored<V>(from).floats();
+}
+
+template <int V, class T>
+VIT_DEVICE void store(T* to, const Stored<T, V>& x) {
+  *reinterpret_cast<Stored<T, V>*>(to) = x;
 }
 
 template <int V, class T>
 VIT_DEVICE void store(T* to, const Floats<V>& x) {
-  Stored<T, V> stored;
-  VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) stored.values[i] = static_cast<T>(x[i]);
-  *reinterpret_cast<Stored<T, V>*>(to) = stored;
+  store(to, Stored<T, V>::of(x));
 }
 
 template <int V>
@@ -70,19 +117,29 @@ struct TensorMask {
     return {mask, x.rank() < 2 ? x.size() : x.size() / x.dim(0)};
   }
 
-  /// `x`, the V elements from `first` on, with dropout.
+  /// Of the V elements from `first` on.
   template <int V>
-  VIT_DEVICE Floats<V> apply(Floats<V> x, Index first) const {
-    if (!mask.active()) return x;
+  VIT_DEVICE Floats<V> factors(Index first) const {
     const SampleMask sample = mask_of_sample(mask, first / sample_size);
     const auto element = static_cast<std::uint32_t>(first % sample_size);
-    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) x[i] *= sample.factor(element + i);
-    return x;
+    Floats<V> kept;
+    VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) kept[i] = sample.factor(element + i);
+    return kept;
+  }
+
+  template <int V>
+  VIT_DEVICE Floats<V> apply(const Floats<V>& x, Index first) const {
+    return mask.active() ? x * factors<V>(first) : x;
   }
 };
 
 VIT_DEVICE int lane_index() { return thread_index() % kWarp; }
 VIT_DEVICE int warp_index() { return thread_index() / kWarp; }
+
+/// The same, in a way that lets the compiler see that all lanes have one value.
+VIT_DEVICE int uniform_warp_index() {
+  return std::bit_cast<int>(shuffle(std::bit_cast<float>(warp_index()), 0));
+}
 
 /// The sum over each run of `kLanes` lanes, in all of them.
 template <int kLanes = kWarp>

@@ -123,6 +123,40 @@ TEST_CASE("a loss that is not finite blocks the device's updates", "[device][acc
   CHECK_FAILS(logits_of(model).data(), "it is on cuda");
 }
 
+TEST_CASE("replayed inference follows its input, its batch and its weights",
+          "[device][accelerator]") {
+  VisionTransformer model = model_on(true);
+  const auto check_replays = [&] {
+    for (const Index batch : {1, 1, 2, 1, 2, 1, 2, 2}) {
+      const Tensor images = Tensor::randn(small_dataset(1).sample_shape().stacked(batch));
+      const Tensor replayed = model.forward(images);
+      model.forward(Tensor::randn(images.shape()));  // must not overwrite the first result
+      Tape tape;
+      CHECK(replayed.to_vector() == model.forward(images, tape).to_vector());
+    }
+  };
+  model.eval();
+  check_replays();
+  AdamW optimizer(model.parameters(), {.lr = 0.1});
+  for (int step = 0; step < 2; ++step) {
+    optimizer.step();
+    check_replays();
+  }
+  model.block(0) = TransformerBlock(24, 2);
+  place(model);
+  model.eval();
+  check_replays();
+}
+
+TEST_CASE("the products use the weights that the optimizer has just made",
+          "[device][accelerator]") {
+  VisionTransformer model = model_on(true);
+  Trainer(model, recipe()).fit(small_dataset(19), {.quiet = true});
+  const std::vector<float> logits = logits_of(model).to_vector();
+  model.mark_changed();
+  CHECK(logits_of(model).to_vector() == logits);
+}
+
 TEST_CASE("ops refuse host memory and mixed types", "[device][accelerator]") {
   const Tensor x = on_device(Tensor::zeros({8}));
   CHECK_FAILS(x.backend().add(x, Tensor::zeros({8})),
@@ -131,7 +165,10 @@ TEST_CASE("ops refuse host memory and mixed types", "[device][accelerator]") {
               "got bf16 [8]");
 }
 
-TEST_CASE("attention refuses heads past its limit", "[device][accelerator]") {
+TEST_CASE("attention and LayerNorm refuse sizes past their limits", "[device][accelerator]") {
+  LayerNorm norm(6145);
+  place(norm);
+  CHECK_FAILS(norm.forward(Tensor::zeros({1, 6145})), "6145 is larger than the limit of 6144");
   MultiHeadAttention layer(130, 1);
   place(layer);
   CHECK_FAILS(layer.forward(Tensor::zeros({1, 2, 130})),

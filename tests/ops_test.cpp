@@ -109,14 +109,15 @@ Tensor as_tensor(const Matrix& matrix) {
   return Tensor::from(std::vector<float>(matrix.values.begin(), matrix.values.end()));
 }
 
-void check_attention(Case& c, Index batch, Index heads, Index size, Index tokens, Index queries) {
+void check_attention(Case& c, Index batch, Index heads, Index size, Index tokens, Index queries,
+                     bool may_drop = true) {
   CAPTURE(batch, heads, size, tokens, queries);
   const Index width = heads * size;
   const bool packed = queries == tokens;
   Projections qkv{.keys_values = c.randn({batch, tokens, (packed ? 3 : 2) * width})};
   qkv.queries = packed ? qkv.keys_values : c.randn({batch, queries, width});
   const Tensor dy = c.randn({batch, queries, width});
-  const DropoutMask mask = c.mask();
+  const DropoutMask mask = may_drop ? c.mask() : DropoutMask{};
 
   const Attended out = c.ops().attention(qkv, heads, mask);
   const Projections gradients = c.ops().attention_backward(dy, qkv, out, mask);
@@ -156,6 +157,19 @@ TEST_CASE("linear matches the reference across cache blocks and threads", "[devi
   check_linear(c, {1, 1, 320}, 1000);
 }
 
+TEST_CASE("linear matches the reference at widths of whole vectors", "[device]") {
+  Case c(GENERATE(range(0, 12)));
+  check_linear(c, {c.size(2), c.size(150), 8 * c.size(40)}, 8 * c.size(40));
+}
+
+TEST_CASE("attention matches the reference at the kernels' own head sizes", "[device]") {
+  const Index size = GENERATE(32, 64, 80, 128);
+  const Index tokens = GENERATE(1, 64, 127, 197, 330);
+  Case c(static_cast<int>(size + tokens));
+  check_attention(c, 1, 2, size, tokens, tokens, false);
+  check_attention(c, 2, 1, size, tokens, c.size(tokens), false);
+}
+
 TEST_CASE("attention matches the reference", "[device]") {
   Case c(GENERATE(range(0, 60)));
   const Index tokens = c.size(90);
@@ -184,8 +198,11 @@ TEST_CASE("attention survives scores that would overflow an exponential", "[devi
 }
 
 TEST_CASE("layer_norm matches the reference", "[device]") {
-  Case c(GENERATE(range(0, 40)));
-  const Shape shape{c.size(4), c.size(70), 2 + c.size(200)};
+  const int seed = GENERATE(range(0, 46));
+  Case c(seed);
+  constexpr std::array<Index, 6> kWide{192, 768, 1024, 1280, 1537, 6144};
+  const Shape shape =
+      seed < 40 ? Shape{c.size(4), c.size(70), 2 + c.size(200)} : Shape{2, 23, kWide.at(seed - 40)};
   CAPTURE(shape);
   const PendingSum input{c.randn(shape), c.flip() ? c.randn(shape) : Tensor{}, c.mask()};
   const Tensor weight = c.parameter({shape[-1]});

@@ -26,7 +26,7 @@ def milliseconds(work: Work, device: str) -> float:
         return 1000 * (time.perf_counter() - start) / calls
 
     each(3)
-    calls = int(min(max(50 / each(1), 1), 1000))
+    calls = int(min(max(200 / each(1), 1), 1000))
     return statistics.median(each(calls) for _ in range(7))
 
 

@@ -166,7 +166,11 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   const cublasStatus_t status =
       check_product(as<Operation>(operation), as<Layout>(a), as<Layout>(b), as<Layout>(d));
   *found = status == CUBLAS_STATUS_SUCCESS ? 1 : 0;
-  std::memcpy(&results->algo, &as<Preference>(preference), sizeof(Preference));
+  Preference promised = as<Preference>(preference);
+  // A weight's gradient is split along its depth, and needs room for the pieces.
+  const bool splits = as<Operation>(operation).transpose_b == CUBLAS_OP_T;
+  results->workspaceSize = promised.workspace_bytes = splits ? 1001 : 0;
+  std::memcpy(&results->algo, &promised, sizeof promised);
   return status;
 }
 
@@ -192,13 +196,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       !c.holds(C, promised.alignments[2]) || !d.holds(D, promised.alignments[3]) ||
       (has_bias && !bias.holds(op.bias, bias.element_bytes())) ||
       workspace_bytes < promised.workspace_bytes ||
-      !emulator::is_device_memory(workspace, workspace_bytes)) {
+      (workspace_bytes > 0 && !emulator::is_device_memory(workspace, workspace_bytes))) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
 
   const float scale = *static_cast<const float*>(alpha);
   const float kept = *static_cast<const float*>(beta);
   const cudaError_t status = emulator::enqueue(stream, [=] {
+    if (workspace_bytes > 0) std::memset(workspace, 0xff, workspace_bytes);
     const bool a_turned = op.transpose_a == CUBLAS_OP_T;
     const bool b_turned = op.transpose_b == CUBLAS_OP_T;
     for (std::int64_t j = 0; j < d.columns; ++j) {

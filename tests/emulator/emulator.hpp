@@ -3,6 +3,7 @@
 ///
 /// - each warp runs as far ahead of the others as barriers let it, in a seeded random order;
 /// - a stream's work is put off until something waits for it;
+/// - a graph's branch runs as late as its join, and a `wgmma` as late as its wait;
 /// - fresh memory holds NaNs, and so does the target of an asynchronous copy until its wait;
 /// - a barrier that a thread misses, a bad address or too much shared memory is a fault.
 ///
@@ -14,6 +15,8 @@
 #include <functional>
 #include <stdexcept>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <cuda_runtime_api.h>
 
@@ -63,9 +66,59 @@ inline constexpr int kWarp = 32;
 using WarpInstruction = void (*)(void* const (&lanes)[kWarp]);
 void run_with_warp(WarpInstruction instruction, void* operands);
 
-/// Holds a write back until this thread's `wait_for_copies`.
-void delay_copy(void* to, const void* bytes16);
-void wait_for_copies();
+/// A thread's asynchronous work, which is done no sooner than it must be.
+class Delayed {
+ public:
+  void add(std::function<void()> work) { open_.push_back(std::move(work)); }
+  void commit() { batches_.push_back(std::exchange(open_, {})); }
+  void finish_all_but(std::size_t pending) {
+    for (; batches_.size() > pending; batches_.erase(batches_.begin())) {
+      for (const auto& work : batches_.front()) work();
+    }
+  }
+
+ private:
+  std::vector<std::function<void()>> open_;
+  std::vector<std::vector<std::function<void()>>> batches_;
+};
+
+struct InFlight {
+  Delayed copies;
+  Delayed products;
+  std::vector<std::size_t> unpublished;  ///< the 16-byte units that its copies have filled
+  bool may_multiply = false;
+  int products_begun = 0;
+};
+
+InFlight& in_flight();
+
+/// For each 16-byte unit of shared memory, whether group products may not read it yet.
+std::vector<bool>& unpublished_units();
+
+inline std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(static_cast<const std::byte*>(pointer) - shared_memory());
+}
+
+void sync_warp();
+inline void commit_copies() { in_flight().copies.commit(); }
+inline void wait_for_copies(int pending) { in_flight().copies.finish_all_but(pending); }
+
+struct GroupProduct {
+  float (*c)[4];
+  int columns;
+  const std::uint32_t* a;  ///< null if it is in shared memory
+  std::uint64_t a_descriptor;
+  std::uint64_t b_descriptor;
+  bool b_along_rows;
+  bool add;
+};
+
+inline bool has_group_products() { return capability() == 90; }
+void publish_to_products();
+void begin_products();
+void group_product(const GroupProduct& product);
+void commit_products();
+void wait_for_products(int pending);
 
 float shuffle(float value, int lane);
 void copy_async(void* to, const void* from, bool real);

@@ -61,10 +61,24 @@ TEST_CASE("a steady step is one graph launch, with no allocation and no wait", "
     step.run(UpdateSamples(data, epoch.order, {}), update);
   }
   CHECK(counters().graph_launches == 6);
-  CHECK(counters().launches == 0);
+  CHECK(counters().launches == 6 * 4);  // which bring the labels, class weights, key and rates
   CHECK(counters().allocations == 0);
   CHECK(counters().host_waits == 0);
   CHECK(std::isfinite(step.totals().loss));
+}
+
+TEST_CASE("steady inference of a small batch is one graph, whatever the depth", "[device]") {
+  VisionTransformer model(small_config());
+  place(model);
+  const Tensor images = on_device(Tensor::randn({1, 2, 12, 12}));
+  for (int call = 0; call < 5; ++call) {
+    counters() = {};
+    model.embed(images);
+  }
+  CHECK(counters().graph_launches == 1);
+  CHECK(counters().launches <= 2);  // to bf16 and back
+  CHECK(counters().allocations == 0);
+  CHECK(counters().host_waits == 0);
 }
 
 TEST_CASE("too little memory gives the sizes, after the cache has made room", "[device]") {

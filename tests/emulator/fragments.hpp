@@ -2,7 +2,17 @@
 /// A register holds two 16-bit elements; `i` counts a lane's elements across its registers.
 #pragma once
 
+#include <cstdint>
+#include <cstring>
+
 namespace emulator {
+
+inline float bf16_element(const std::uint32_t* registers, int i) {
+  const std::uint32_t bits = i % 2 == 0 ? registers[i / 2] << 16 : registers[i / 2] & 0xffff0000U;
+  float value = 0;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 struct Position {
   int row;

@@ -34,10 +34,6 @@ void check_wide_access(Lanes lanes) {
   }
 }
 
-float bf16_element(const std::uint32_t* registers, int i) {
-  return std::bit_cast<float>(i % 2 == 0 ? registers[i / 2] << 16 : registers[i / 2] & 0xffff0000U);
-}
-
 }  // namespace
 
 float shuffle(float value, int lane) {
@@ -62,10 +58,18 @@ void copy_async(void* to, const void* from, bool real) {
     const void* shared;
   } own{to};
   run_with_warp(check_wide_access<Operands>, &own);
-  expect(address(from) % 16 == 0, "cp.async reads from a misaligned address");
-  expect(is_device_memory(from, real ? 16 : 1), "cp.async reads outside the card's memory");
-  constexpr std::byte kZeros[16] = {};
-  delay_copy(to, real ? from : kZeros);
+  expect(!real || address(from) % 16 == 0, "cp.async reads from a misaligned address");
+  expect(!real || is_device_memory(from, 16), "cp.async reads outside the card's memory");
+  std::memset(to, 0xff, 16);
+  in_flight().copies.add([to, source = real ? from : nullptr] {
+    source != nullptr ? std::memcpy(to, source, 16) : std::memset(to, 0, 16);
+    in_flight().unpublished.push_back(shared_address(to) / 16);
+    unpublished_units()[shared_address(to) / 16] = true;
+  });
+}
+
+void sync_warp() {
+  run_with_warp([](Lanes /*lanes*/) {}, nullptr);
 }
 
 void load_matrices(std::uint32_t (&out)[4], const void* row, bool transposed) {

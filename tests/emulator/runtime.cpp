@@ -23,6 +23,8 @@ struct CUstream_st {
   std::deque<std::function<void()>> waiting;
   std::size_t finished = 0;
   CUgraph_st* capture = nullptr;
+  bool is_branch = false;  // of another stream's capture
+  int open_branches = 0;
 
   std::size_t enqueued() const { return finished + waiting.size(); }
 };
@@ -147,6 +149,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
   std::strcpy(properties->name, "emulated card");
   properties->major = emulator::capability() / 10;
   properties->minor = emulator::capability() % 10;
+  properties->multiProcessorCount = 2;
   return cudaSuccess;
 }
 
@@ -233,6 +236,11 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   *event = {stream, stream->enqueued()};
   return emulator::status();
@@ -243,6 +251,21 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  cudaStream_t other = event->stream;
+  if (other != nullptr && other->is_branch) {  // a join: the branch's work comes only now
+    for (auto& work : other->capture->work) enqueue(stream, std::move(work));
+    delete std::exchange(other->capture, nullptr);
+    other->is_branch = false;
+    --stream->open_branches;
+    return emulator::status();
+  }
+  if (other != nullptr && other->capture != nullptr) {
+    if (stream->capture != nullptr) return cudaErrorStreamCaptureMerge;
+    stream->capture = new CUgraph_st;
+    stream->is_branch = true;
+    ++other->open_branches;
+    return emulator::status();
+  }
   return enqueue(stream,
                  [recorded = *event] { emulator::run_until(recorded.stream, recorded.position); });
 }
@@ -254,7 +277,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   *graph = std::exchange(stream->capture, nullptr);
-  return emulator::status();
+  return stream->open_branches > 0 ? cudaErrorStreamCaptureUnjoined : emulator::status();
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph,

@@ -1,7 +1,6 @@
 // Each CUDA thread is a fiber, which gives way at barriers and at warp-wide instructions.
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -20,17 +19,12 @@ namespace context = boost::context;
 
 enum class State : std::uint8_t { ready, at_instruction, at_barrier, done };
 
-struct DelayedCopy {
-  void* to;
-  std::array<std::byte, 16> bytes;
-};
-
 struct Thread {
   int index = 0;
   State state = State::ready;
   WarpInstruction instruction = nullptr;
   void* operands = nullptr;
-  std::vector<DelayedCopy> copies;
+  InFlight in_flight;
   context::fiber scheduler;
   context::fiber fiber;
 };
@@ -42,6 +36,7 @@ class Block {
   Block(const std::function<void()>& kernel, int block, int threads, int shared_bytes)
       : index(block),
         shared_size(shared_bytes),
+        unpublished(shared_bytes / 16),
         memory_((shared_bytes + kGuardBytes) / sizeof(Line) + 1),
         threads_(threads) {
     static context::pooled_fixedsize_stack stacks(std::size_t{64} << 10);
@@ -73,6 +68,11 @@ class Block {
       std::shuffle(warps.begin(), warps.end(), random);
       for (const int warp : warps) run_warp(&threads_[warp * kWarp], random() % kWarp);
     }
+    for (const Thread& thread : threads_) {
+      expect(thread.in_flight.products_begun ==
+                 threads_[thread.index - thread.index % (4 * kWarp)].in_flight.products_begun,
+             "only part of a group of four warps began a product");
+    }
     const std::byte* guard = shared() + shared_size;
     expect(std::all_of(guard, guard + kGuardBytes,
                        [](std::byte byte) { return byte == std::byte{0xff}; }),
@@ -89,6 +89,7 @@ class Block {
 
   int index;
   std::size_t shared_size;
+  std::vector<bool> unpublished;
   Thread* current = nullptr;
 
  private:
@@ -157,16 +158,7 @@ void run_with_warp(WarpInstruction instruction, void* operands) {
   Block::running->give_way(State::at_instruction);
 }
 
-void delay_copy(void* to, const void* bytes16) {
-  DelayedCopy& copy = Block::running->current->copies.emplace_back(DelayedCopy{to, {}});
-  std::memcpy(copy.bytes.data(), bytes16, copy.bytes.size());
-  std::memset(to, 0xff, copy.bytes.size());
-}
-
-void wait_for_copies() {
-  std::vector<DelayedCopy>& copies = Block::running->current->copies;
-  for (const DelayedCopy& copy : copies) std::memcpy(copy.to, copy.bytes.data(), copy.bytes.size());
-  copies.clear();
-}
+InFlight& in_flight() { return Block::running->current->in_flight; }
+std::vector<bool>& unpublished_units() { return Block::running->unpublished; }
 
 }  // namespace emulator

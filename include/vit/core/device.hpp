@@ -50,6 +50,9 @@ class Driver {
   /// Records the ops that `work` calls, without running them. Null if the device has no graphs.
   virtual std::unique_ptr<Graph> record(FunctionRef<void()> /*work*/) { return nullptr; }
 
+  /// True while this thread is inside `record`.
+  virtual bool is_recording() const { return false; }
+
   /// If set, it gets the calls of `backend()`, as a profiler needs. Set it while no op runs.
   const Backend* stand_in = nullptr;
 

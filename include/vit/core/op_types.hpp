@@ -108,6 +108,7 @@ struct AdamTensors {
   Tensor gradients{};
   Tensor mean{};      ///< the running mean of the gradients
   Tensor variance{};  ///< and of their squares
+  Tensor narrow{};    ///< on a GPU in bf16: gets the new values too, for the products
 };
 
 /// One update, with the learning rate and both bias corrections folded in.

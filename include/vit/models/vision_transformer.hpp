@@ -11,6 +11,7 @@
 #include "vit/nn/passes.hpp"
 #include "vit/nn/patch_embedding.hpp"
 #include "vit/nn/pooling.hpp"
+#include "vit/nn/recorded_inference.hpp"
 #include "vit/nn/token_embedding.hpp"
 #include "vit/nn/transformer_block.hpp"
 
@@ -42,7 +43,7 @@ class VisionTransformer final : public PerSampleLayer {
   /// mean.
   Tensor forward_features(const Tensor& images) const {
     return infer(images, [&](const Tensor& all, Tape& whole_tape) {
-      return in_passes(all, whole_tape, [&](const Tensor& x, Tape& tape) {
+      return run_body(all, whole_tape, *recorded_features_, [&](const Tensor& x, Tape& tape) {
         const PendingSum tokens = encode(x, config_.num_tokens(), tape);
         return config_.pooling == Pooling::mean ? added_up(tokens)
                                                 : norm_.add_and_normalize(tokens, tape).y;
@@ -116,25 +117,32 @@ class VisionTransformer final : public PerSampleLayer {
 
   void prepare_weights(DType precision) override {
     Layer::prepare_weights(precision);
-    if (head_) head_->weight().prepare(DType::f32);  // it costs nothing, and decides close calls
+    // It costs nothing, and decides close calls.
+    if (head_ && device().is_host()) head_->weight().prepare(DType::f32);
   }
 
  private:
-  Tensor in_passes(const Tensor& images, Tape& tape,
-                   FunctionRef<Tensor(const Tensor&, Tape&)> body) const {
-    constexpr Index kTokensAPass = 400;  // enough to pay for reading the weights
-    const bool may_cut =
-        tape.is_inference() && tape.attention_maps() == nullptr && device().is_host();
-    if (!may_cut || images.rank() != 4) return body(images, tape);
+  /// `body(images, tape)`, in the way that is fastest for inference on the device.
+  Tensor run_body(const Tensor& images, Tape& tape, RecordedInference& recorded,
+                  FunctionRef<Tensor(const Tensor&, Tape&)> body) const {
+    constexpr Index kTokensAPass = 400;      // enough to pay for reading the weights
+    constexpr Index kLaunchBound = 1 << 21;  // elements in a batch's tokens
+    if (!tape.is_inference() || tape.attention_maps() != nullptr || images.rank() != 4)
+      return body(images, tape);
+    const auto infer_part = [&](const Tensor& part) {
+      Tape own = Tape::inference();
+      return body(part, own);
+    };
+    if (!device().is_host()) {
+      const bool small = images.dim(0) * config_.num_tokens() * config_.embed_dim <= kLaunchBound;
+      return small ? recorded.run(images, placement(), infer_part) : infer_part(images);
+    }
     return infer_in_passes(images, std::max<Index>(kTokensAPass / config_.num_tokens(), 1),
-                           [&](const Tensor& part) {
-                             Tape own = Tape::inference();
-                             return body(part, own);
-                           });
+                           infer_part);
   }
 
   Tensor embedding_of(const Tensor& images, Tape& whole_tape) const {
-    return in_passes(images, whole_tape, [&](const Tensor& x, Tape& tape) {
+    return run_body(images, whole_tape, *recorded_embedding_, [&](const Tensor& x, Tape& tape) {
       // If the head sees the class token alone, the last block computes no other.
       const bool class_token_only =
           config_.pooling == Pooling::class_token && tape.attention_maps() == nullptr;
@@ -198,6 +206,8 @@ class VisionTransformer final : public PerSampleLayer {
   std::optional<Linear> head_;
   ModelInfo info_;
   PositionTable first_positions_;  // before any resampling, so that sizes do not blur in turn
+  std::unique_ptr<RecordedInference> recorded_embedding_ = std::make_unique<RecordedInference>();
+  std::unique_ptr<RecordedInference> recorded_features_ = std::make_unique<RecordedInference>();
 };
 
 }  // namespace vit

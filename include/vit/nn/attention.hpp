@@ -30,7 +30,7 @@ class MultiHeadAttention : public PerSampleLayer {
     const DropoutMask mask = dropout_mask(tape, dropout_);
     const Attended attended = ops.attention(qkv, heads_, mask);
     tape.save(x, asking, qkv.queries, qkv.keys_values, attended.y, attended.log_sum_exp, mask);
-    return ops.linear(attended.y, proj_.weight(), proj_.bias());
+    return ops.linear(attended.y, proj_.weight(), proj_.bias().value_for(x.dtype()));
   }
 
   Tensor attend_backward(const Tensor& dy, Tape& tape) {
@@ -75,12 +75,13 @@ class MultiHeadAttention : public PerSampleLayer {
 
   Projections project(const Tensor& asking, const Tensor& x) const {
     const Backend& ops = x.backend();
+    const Tensor& bias = qkv_.bias().value_for(x.dtype());
     if (asking.raw() == x.raw()) {
-      const Tensor packed = ops.linear(x, qkv_.weight(), qkv_.bias());
+      const Tensor packed = ops.linear(x, qkv_.weight(), bias);
       return {packed, packed};
     }
-    return {ops.linear(asking, q_weight(), q_part(qkv_.bias())),
-            ops.linear(x, kv_weight(), kv_part(qkv_.bias()))};
+    return {ops.linear(asking, q_weight(), q_part(bias)),
+            ops.linear(x, kv_weight(), kv_part(bias))};
   }
 
   Tensor project_backward(const Projections& d_qkv, const Tensor& asking, const Tensor& x) {

@@ -159,6 +159,16 @@ class Layer {
                   }});
   }
 
+  /// Changes when any parameter moves or is exchanged.
+  std::uint64_t placement() const {
+    std::uint64_t all = 0;
+    const auto mix = [&](std::uint64_t one) { all = RandomKey{all}[one].bits; };
+    listable().list_members(
+        {[&](std::string_view, const Parameter& parameter) { mix(parameter.placement()); },
+         [&](std::string_view, Layer& layer) { mix(layer.placement()); }});
+    return all;
+  }
+
   /// A mask for one dropout site. It drops nothing in inference or after `eval()`.
   DropoutMask dropout_mask(Tape& tape, float rate, float path_rate = 0) const {
     return training_ && !tape.is_inference() ? tape.next_mask(rate, path_rate) : DropoutMask{};

@@ -24,7 +24,7 @@ class Linear : public PerSampleLayer {
   Tensor on_forward(const Tensor& x, Tape& tape) const override {
     expect_last_dim("Linear", x, in_features());
     tape.save(x);
-    return x.backend().linear(x, weight_, bias_);
+    return x.backend().linear(x, weight_, bias_.value_for(x.dtype()));
   }
 
   Tensor on_backward(const Tensor& dy, Tape& tape) override {
@@ -37,7 +37,10 @@ class Linear : public PerSampleLayer {
     members.add("bias", bias_);
   }
 
-  void prepare_weights(DType precision) override { weight_.prepare(precision); }
+  void prepare_weights(DType precision) override {
+    weight_.prepare(precision);
+    if (!device().is_host()) bias_.prepare(precision);
+  }
 
  private:
   Parameter weight_;  // [out, in]

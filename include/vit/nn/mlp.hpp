@@ -22,7 +22,7 @@ class Mlp : public PerSampleLayer {
     const auto [hidden, slope] = ops.linear_gelu(x, fc1_.weight(), fc1_.bias(),
                                                  dropout_mask(tape, dropout_), tape.records());
     tape.save(x, hidden, slope);
-    return ops.linear(hidden, fc2_.weight(), fc2_.bias());
+    return ops.linear(hidden, fc2_.weight(), fc2_.bias().value_for(x.dtype()));
   }
 
   Tensor branch_backward(const Tensor& dy, Tape& tape) {

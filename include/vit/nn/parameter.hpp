@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,19 +39,35 @@ class Parameter {
     return {value(), state_->precision, state_->prepared.defined() ? &state_->prepared : nullptr};
   }
 
+  /// As a bias for activations of this type: the prepared copy if it has that type.
+  const Tensor& value_for(DType activations) const {
+    const Tensor& copy = state_->prepared;
+    return activations != DType::f32 && copy.defined() && copy.dtype() == activations ? copy
+                                                                                      : value();
+  }
+
+  DType precision() const { return state_->precision; }
+
   /// Sets the precision of the products with this weight, and copies it into a form for them.
   void prepare(DType precision) const {
     state_->precision = precision;
     state_->prepared = {};
     if (precision != DType::f32)
       state_->prepared = value().backend().prepare_weight(value(), precision);
+    state_->placement = next_placement();
   }
 
-  /// Call it when the value is written to: it drops the copy that `prepare` made.
-  void mark_changed() const {
-    // No write unless there is a copy: other threads have this state in their caches.
-    if (state_->prepared.defined()) state_->prepared = {};
+  /// Call it when the value is written to: it drops the copy that `prepare` made, or takes the
+  /// given one in its place.
+  void mark_changed(const Tensor& prepared = {}) const {
+    // No write unless it differs: other threads have this state in their caches.
+    if (state_->prepared.raw() == prepared.raw()) return;
+    state_->prepared = prepared;
+    state_->placement = next_placement();
   }
+
+  /// A number that no other parameter has, and that changes when the value or its copy moves.
+  std::uint64_t placement() const { return state_->placement; }
 
   /// What backward adds to. It is made on first use, and is undefined while the parameter is
   /// frozen.
@@ -85,7 +102,8 @@ class Parameter {
   /// Takes another value, of any shape, on the same device. The gradient starts afresh.
   void replace(const Tensor& new_value) const {
     state_->value = new_value.to(value().device());
-    mark_changed();
+    state_->prepared = {};
+    state_->placement = next_placement();
     state_->gradients.clear();
   }
 
@@ -94,6 +112,7 @@ class Parameter {
     new_value.copy_from(value());
     if (has_grad()) gradient_lanes.front().copy_from(state_->gradients.front());
     state_->value = new_value;
+    state_->placement = next_placement();
     state_->gradients = std::move(gradient_lanes);
   }
 
@@ -101,12 +120,18 @@ class Parameter {
   const void* identity() const { return state_.get(); }
 
  private:
+  static std::uint64_t next_placement() {
+    static std::atomic<std::uint64_t> count = 0;
+    return ++count;
+  }
+
   struct State {
     Tensor value;
     std::vector<Tensor> gradients{};
     bool trainable = true;
     DType precision = DType::f32;
     Tensor prepared{};
+    std::uint64_t placement = next_placement();
   };
 
   std::shared_ptr<State> state_;

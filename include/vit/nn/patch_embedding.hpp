@@ -42,7 +42,8 @@ class PatchEmbedding : public PerSampleLayer {
             "], not ", images.shape());
     const Tensor patches = images.backend().patchify(images, patch_size_);
     tape.save(patches, !tape.is_raw_input(images));
-    return images.backend().linear(patches, weight_, bias_ ? bias_->value() : Tensor{});
+    return images.backend().linear(patches, weight_,
+                                   bias_ ? bias_->value_for(images.dtype()) : Tensor{});
   }
 
   Tensor on_backward(const Tensor& dy, Tape& tape) override {
@@ -57,6 +58,12 @@ class PatchEmbedding : public PerSampleLayer {
   void list_members(const Members& members) override {
     members.add("proj.weight", weight_);
     if (bias_) members.add("proj.bias", *bias_);
+  }
+
+  void prepare_weights(DType precision) override {
+    if (device().is_host()) return;
+    weight_.prepare(precision);
+    if (bias_) bias_->prepare(precision);
   }
 
  private:

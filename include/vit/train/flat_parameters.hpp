@@ -43,7 +43,21 @@ class FlatParameters {
   AdamTensors slice(Range range) const {
     const auto part = [&](const Tensor& buffer) { return buffer.slice(range.begin, range.end); };
     return {part(buffers_.values), part(buffers_.gradients), part(buffers_.mean),
-            part(buffers_.variance)};
+            part(buffers_.variance), buffers_.narrow.defined() ? part(buffers_.narrow) : Tensor{}};
+  }
+
+  /// Call it with each update. On a GPU in bf16 the update also rounds the new values into a buffer
+  /// of their own, which the products then use as it is.
+  void mark_changed() {
+    const auto is_narrow = [&](const Entry& entry) {
+      return entry.parameter.precision() == DType::bf16 && !values().device().is_host();
+    };
+    for (const Entry& entry : entries_) {
+      if (!entry.packed) continue;
+      if (is_narrow(entry) && !buffers_.narrow.defined())
+        buffers_.narrow = Tensor::empty(values().shape(), DType::bf16, values().device());
+      entry.parameter.mark_changed(is_narrow(entry) ? view(buffers_.narrow, entry) : Tensor{});
+    }
   }
 
   /// Packs again if a parameter has been moved, frozen or unfrozen, or taken by another optimizer.
@@ -67,8 +81,6 @@ class FlatParameters {
   }
 
  private:
-  static constexpr Index kAlignment = 16;  // floats: a cache line
-
   void pack() {
     const auto first_trainable =
         std::find_if(entries_.begin(), entries_.end(),
@@ -76,13 +88,14 @@ class FlatParameters {
     const Device device = first_trainable == entries_.end()
                               ? Device::cpu()
                               : first_trainable->parameter.value().device();
+    const Index alignment = device.is_host() ? 16 : 64;  // a cache line, on a GPU in bf16 too
     Index size = 0;
     for (const Entry& entry : entries_) {
       if (!entry.parameter.trainable()) continue;
       const Tensor& value = entry.parameter.value();
       require(value.device() == device, "optimizer: ", entry.parameter.name(), " is on ",
               value.device(), ", and others are on ", device);
-      size += round_up(value.size(), kAlignment);
+      size += round_up(value.size(), alignment);
     }
 
     const auto buffer = [&] { return Tensor::zeros({size}, DType::f32, device); };
@@ -92,27 +105,30 @@ class FlatParameters {
     for (Entry& entry : entries_) {
       entry.packed = entry.parameter.trainable();
       if (!entry.packed) continue;
-      entry.place = {offset, offset + round_up(entry.parameter.value().size(), kAlignment)};
+      entry.place = {offset, offset + round_up(entry.parameter.value().size(), alignment)};
       offset = entry.place.end;
       move_in(entry);
     }
   }
 
+  static Tensor view(const Tensor& buffer, const Entry& entry) {
+    const Shape& shape = entry.parameter.value().shape();
+    return buffer.slice(entry.place.begin, entry.place.begin + shape.elements()).reshape(shape);
+  }
+
   void move_in(Entry& entry) const {
-    const Shape shape = entry.parameter.value().shape();
-    const auto view = [&](const Tensor& buffer) {
-      return buffer.slice(entry.place.begin, entry.place.begin + shape.elements()).reshape(shape);
-    };
+    const auto own = [&](const Tensor& buffer) { return view(buffer, entry); };
     std::vector<Tensor> gradients(lanes_.size());
-    std::transform(lanes_.begin(), lanes_.end(), gradients.begin(), view);
-    entry.parameter.move_into(view(buffers_.values), std::move(gradients));
-    if (entry.mean.shape() != shape) entry.updates = 0;  // the parameter is new, or was replaced
+    std::transform(lanes_.begin(), lanes_.end(), gradients.begin(), own);
+    entry.parameter.move_into(own(buffers_.values), std::move(gradients));
+    // The parameter may be new, or have been replaced.
+    if (entry.mean.shape() != entry.parameter.value().shape()) entry.updates = 0;
     if (entry.updates > 0) {
-      view(buffers_.mean).copy_from(entry.mean);
-      view(buffers_.variance).copy_from(entry.variance);
+      own(buffers_.mean).copy_from(entry.mean);
+      own(buffers_.variance).copy_from(entry.variance);
     }
-    entry.mean = view(buffers_.mean);
-    entry.variance = view(buffers_.variance);
+    entry.mean = own(buffers_.mean);
+    entry.variance = own(buffers_.variance);
   }
 
   std::vector<Entry> entries_;

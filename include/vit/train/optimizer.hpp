@@ -61,7 +61,7 @@ class Optimizer {
     for (FlatParameters::Entry& entry : flat().entries()) {
       if (!entry.packed) continue;
       ++entry.updates;
-      entry.parameter.mark_changed();
+
       if (first == nullptr || entry.group != first->group || entry.updates != first->updates) {
         first = &entry;
         updates.push_back(update_for(entry));
@@ -86,6 +86,7 @@ class Optimizer {
     if (options.clip_norm > 0)
       clip = {ops.norm({&gradients, 1}), static_cast<float>(options.clip_norm)};
     const Tensor guard = options.guard.defined() ? options.guard.to(gradients.device()) : Tensor{};
+    flat_.mark_changed();
     for (Index i = 0; i < std::ssize(runs_); ++i)
       ops.adam(flat_.slice(runs_[i]), updates_.slice(i, i + 1), clip, guard);
   }

@@ -44,6 +44,7 @@ class RecordedStep {
 
  private:
   void try_to_record(FunctionRef<void()> work) {
+    device_.release_cached_memory();  // the graph needs as much again
     try {
       graph_ = device_.driver().record(work);
     } catch (const Error& error) {

@@ -29,8 +29,15 @@ class UpdateSamples {
 
   std::span<const Index> indices() const { return indices_; }
 
+  /// Loads them once and keeps them there, for a benchmark that learns from them again and again.
+  void keep_on(Device device) {
+    const auto [images, labels] = load({0, std::ssize(indices_)});
+    kept_ = {images.to(device), labels.to(device)};
+  }
+
   /// Many threads may ask at once.
   Batch load(Range part) const {
+    if (kept_.images.defined()) return kept_.slice(part.begin, part.end);
     Batch loaded = pending_ != nullptr ? pending_->get().slice(part.begin, part.end + partners())
                                        : load_batch(data_, needed_for(part), options_.augmentation);
     if (!options_.mix.active()) return loaded;
@@ -54,6 +61,7 @@ class UpdateSamples {
 
   Options options_;
   std::unique_ptr<PendingBatch> pending_;
+  Batch kept_;
 };
 
 }  // namespace vit

@@ -11,18 +11,25 @@
 
 #define VIT_DEVICE inline
 #define VIT_DEVICE_UNROLL
+#define VIT_DEVICE_LOOP
 #define VIT_BLAS(function) (&(function))
 
 namespace vit::cuda {
 
+using emulator::begin_products;
 using emulator::block_index;
+using emulator::commit_copies;
+using emulator::commit_products;
 using emulator::copy_async;
+using emulator::has_group_products;
 using emulator::mma;
+using emulator::publish_to_products;
+using emulator::shared_address;
 using emulator::shared_memory;
 using emulator::shuffle;
 using emulator::sync_block;
+using emulator::sync_warp;
 using emulator::thread_index;
-using emulator::wait_for_copies;
 
 template <class Kernel>
 inline int allowed_shared_bytes = 48 << 10;
@@ -41,13 +48,44 @@ cudaError_t compiled_for(int& capability) {
 }
 
 template <class Kernel>
-cudaError_t launch_on(cudaStream_t stream, Kernel kernel, unsigned blocks) {
+cudaError_t launch_on(cudaStream_t stream, const Kernel& kernel, unsigned blocks, bool /*early*/) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
   return emulator::launch(stream, kernel, blocks, Kernel::kThreads, Kernel::kSharedBytes,
                           allowed_shared_bytes<Kernel>);
 }
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
+
+template <class T>
+T* opaque(T* global) {
+  return global;
+}
+
+template <class T>
+void pin(T& /*x*/) {}
+
+template <int kPending>
+void wait_for_copies() {
+  emulator::wait_for_copies(kPending);
+}
+
+template <int kPending>
+void wait_for_products() {
+  emulator::wait_for_products(kPending);
+}
+
+template <bool kAlongRows, int kGroups>
+void group_product(float (&c)[kGroups][4], const std::uint32_t (&a)[4], std::uint64_t b, bool add) {
+  emulator::group_product({c, 8 * kGroups, a, 0, b, kAlongRows, add});
+}
+
+template <bool kAlongRows, int kGroups>
+void group_product(float (&c)[kGroups][4], std::uint64_t a, std::uint64_t b, bool add) {
+  emulator::group_product({c, 8 * kGroups, nullptr, a, b, kAlongRows, add});
+}
 
 template <bool kTransposed>
 void load_matrices(std::uint32_t (&out)[4], const void* row) {

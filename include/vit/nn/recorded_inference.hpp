@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "vit/core/tensor.hpp"
+
+namespace vit {
+
+/// Inference of small batches on a GPU, where launching the kernels one by one takes longer than
+/// running them. A shape that keeps coming is recorded as a graph, and replayed from then on.
+class RecordedInference {
+ public:
+  /// `infer(x)`. The graphs hold the parameters' addresses, so a new `placement` drops them.
+  Tensor run(const Tensor& x, std::uint64_t placement, FunctionRef<Tensor(const Tensor&)> infer) {
+    Driver& driver = x.device().driver();
+    if (driver.is_recording() || driver.stand_in != nullptr) return infer(x);
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(placement_, placement) != placement) recordings_.clear();
+    Recording* recording = find(x);
+    if (recording == nullptr || ++recording->calls < kCallsToRecord) return infer(x);
+
+    if (recording->graph == nullptr) {
+      recording->input = x.empty_like();
+      recording->graph = driver.record([&] { recording->output = infer(recording->input); });
+    }
+    recording->input.copy_from(x);
+    recording->graph->replay();
+    return recording->output.clone();
+  }
+
+ private:
+  static constexpr std::size_t kMostShapes = 8;
+  static constexpr Index kCallsToRecord = 3;
+
+  struct Recording {
+    Shape shape;
+    DType dtype;
+    Index calls = 0;
+    std::unique_ptr<Graph> graph{};
+    Tensor input{};
+    Tensor output{};  // in the graph's memory, so it must go first
+  };
+
+  Recording* find(const Tensor& x) {
+    for (Recording& recording : recordings_) {
+      if (recording.shape == x.shape() && recording.dtype == x.dtype()) return &recording;
+    }
+    if (recordings_.size() == kMostShapes) return nullptr;
+    return &recordings_.emplace_back(Recording{x.shape(), x.dtype()});
+  }
+
+  std::mutex mutex_;
+  std::uint64_t placement_ = 0;
+  std::vector<Recording> recordings_;
+};
+
+}  // namespace vit
