@@ -41,6 +41,7 @@ set_source_files_properties(src/cpu.cpp PROPERTIES COMPILE_OPTIONS "${VIT_CPU_FL
 set_source_files_properties(src/pixels.cpp PROPERTIES COMPILE_OPTIONS "${VIT_CPU_FLAGS};${VIT_UNFUSED_FLAGS}")
 
 include(cmake/cuda.cmake)
+include(cmake/distributed.cmake)
 
 if(VIT_BUILD_EXAMPLES)
   include(third_party/cli11.cmake)

@@ -5,6 +5,7 @@ INSTALL := sh scripts/install-system-packages
 PACKAGES := g++ cmake ca-certificates zlib1g-dev libstb-dev libcurl4-openssl-dev libssl-dev
 # With no client for conda-forge, Debian's own versions of these are new enough.
 PACKAGES += $(if $(shell command -v micromamba),,libeigen3-dev nlohmann-json3-dev libcli11-dev)
+MPI := libopenmpi-dev openmpi-bin
 BUILD := cmake --build build --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
@@ -15,7 +16,7 @@ CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp'
 
 .NOTPARALLEL:
 .PHONY: all configure mnist from-scratch test test-full test-neon test-peers lint format clean
-.PHONY: bench-extras kernel-resources gpu-deps gpu-check
+.PHONY: mpi bench-extras kernel-resources gpu-deps gpu-check
 
 all: configure
 	$(BUILD)
@@ -28,19 +29,25 @@ mnist: configure
 	$(BUILD) --target mnist_train
 	build/examples/mnist_train $(ARGS)
 
+# The programs with --distributed.
+mpi: configure
+	@$(INSTALL) $(MPI)
+	cmake --preset release
+	$(BUILD)
+
 from-scratch: configure
 	$(BUILD) --target vit_from_scratch
 	build/examples/vit_from_scratch $(ARGS)
 
 test: configure
-	@$(INSTALL) python3 $(if $(shell command -v nvcc),libboost-context-dev)
+	@$(INSTALL) python3 $(MPI) $(if $(shell command -v nvcc),libboost-context-dev)
 	cmake --preset release -D VIT_BUILD_TESTS=ON
 	$(BUILD)
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
 
 # The tests under another preset: test-asan, test-tsan, test-avx2, test-baseline, test-clang.
 test-%: configure
-	@$(INSTALL) python3 $(filter clang,$*)
+	@$(INSTALL) python3 $(MPI) $(filter clang,$*)
 	cmake --preset $*
 	cmake --build build/$* --parallel $(JOBS)
 	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
@@ -74,7 +81,7 @@ gpu-check:
 	python3 scripts/gpu_check.py $(ARGS)
 
 lint: configure $(LINTERS)/.complete
-	@$(INSTALL) clang-format clang-tidy
+	@$(INSTALL) clang-format clang-tidy $(MPI)
 	@clang-format --dry-run --Werror $(CPP_FILES)
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/ruff format --check
@@ -87,10 +94,11 @@ format: $(LINTERS)/.complete
 	@clang-format -i $(CPP_FILES)
 	$(LINTERS)/bin/ruff format
 
-# Beside the peers: bench-models, bench-mnist, bench-pictures; and bench-patches.
+# Beside the peers: bench-models, bench-mnist, bench-pictures, bench-ranks; and bench-patches.
 bench-%: all $(PEERS)/.complete
 	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)
 
+bench-ranks: mpi
 bench-models bench-patches: bench-extras
 bench-extras: configure
 	@$(INSTALL) python3-dev dataset-fashion-mnist

@@ -111,7 +111,7 @@ int run(CLI::App& app, int argc, char** argv) {
   app.add_flag("--json", json, "Print a line of JSON for each row");
   flags.add_to(app);
   app.parse(argc, argv);
-  vit::set_num_threads(flags.threads);
+  flags.set_threads();
 
   if (!tokens.empty() && by_patch->empty()) patches.clear();
   for (const Index patch : patches) {

@@ -18,7 +18,7 @@ int run(CLI::App& app, int argc, char** argv) {
   app.add_option("--batch", batch, "Of ViT-Base's activations")->check(CLI::PositiveNumber);
   flags.add_to(app);
   app.parse(argc, argv);
-  vit::set_num_threads(flags.threads);
+  flags.set_threads();
 
   const vit::Device device = vit::Device::named(flags.device);
   const vit::Backend& ops = device.backend();

@@ -167,7 +167,7 @@ int run(CLI::App& app, int argc, char** argv) {
   app.add_flag("--json", json, "Print a line of JSON for each row");
   options.flags.add_to(app);
   app.parse(argc, argv);
-  vit::set_num_threads(options.flags.threads);
+  options.flags.set_threads();
 
   vit::Linear trial(1, 1);  // so that a precision that cannot be had is refused first
   options.flags.place(trial);

@@ -29,7 +29,9 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   endif()
 endif()
 
+# Only sm_90a has wgmma, and only Hopper runs it.
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90a-real;90-virtual")
+
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
 endif()
@@ -40,16 +42,18 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know nvcc's flag for C++
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-add_library(vit_kernels STATIC kernels/cuda.cu)
-target_include_directories(vit_kernels PRIVATE "${PROJECT_SOURCE_DIR}" include)
-target_compile_definitions(vit_kernels PRIVATE VIT_COMPILED)
-target_compile_options(vit_kernels PRIVATE -O3 --expt-relaxed-constexpr --threads=0)
-set_target_properties(vit_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY None
-                                             CUDA_STANDARD 20)
-target_link_libraries(vit_kernels PRIVATE vit_compiled CUDA::cudart_static ${CMAKE_DL_LIBS})
+# Nothing refers to the object file, so it must be linked whole to make itself known.
+function(vit_add_cuda_library target archive source)
+  add_library(${archive} STATIC ${source})
+  target_include_directories(${archive} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_options(${archive} PRIVATE -O3 --expt-relaxed-constexpr --threads=0)
+  set_target_properties(${archive} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY None
+                                              CUDA_STANDARD 20)
+  target_link_libraries(${archive} PRIVATE vit_compiled CUDA::cudart_static ${CMAKE_DL_LIBS})
+  add_library(${target} INTERFACE)
+  target_link_libraries(${target} INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${archive}>" vit_compiled)
+endfunction()
 
-# Nothing refers to the kernels' object file, so it must be linked whole to register its device.
-add_library(vit_cuda INTERFACE)
+vit_add_cuda_library(vit_cuda vit_kernels kernels/cuda.cu)
 add_library(vit::cuda ALIAS vit_cuda)
-target_link_libraries(vit_cuda INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,vit_kernels>" vit_compiled)
 target_link_options(vit_cuda INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")

@@ -1,4 +1,4 @@
-# What the programs share. Downloads are optional.
+# What the programs share. Downloads and MPI are optional.
 add_library(example_support STATIC common/hub.cpp common/mnist_download.cpp)
 target_include_directories(example_support PUBLIC .)
 target_link_libraries(example_support PUBLIC vit::compiled CLI11::CLI11 PRIVATE ZLIB::ZLIB)
@@ -13,9 +13,20 @@ else()
   message(STATUS "libcurl or OpenSSL is missing, so the programs will refuse to download")
 endif()
 
+if(TARGET vit_mpi)
+  target_sources(example_support PRIVATE common/ranks.cpp)
+  target_link_libraries(example_support PRIVATE vit::mpi)
+else()
+  target_sources(example_support PRIVATE common/no_ranks.cpp)
+endif()
+
 foreach(program classify image_train mnist_train)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE example_support $<TARGET_NAME_IF_EXISTS:vit_cuda>)
+endforeach()
+
+foreach(program image_train mnist_train)
+  target_link_libraries(${program} PRIVATE $<TARGET_NAME_IF_EXISTS:vit_nccl>)
 endforeach()
 
 add_executable(vit_from_scratch vit_from_scratch.cpp)

@@ -127,7 +127,7 @@ int classify(CLI::App& app, int argc, char** argv) {
   examples::add_size_option(app, size, "Another input size than the model's own");
   device.add_to(app);
   app.parse(argc, argv);
-  vit::set_num_threads(device.threads);
+  device.set_threads();
   vit::require(npy_file.empty() || npy_file.ends_with(".npy"), "--embed-out: ", npy_file,
                " does not end in .npy");
 
@@ -145,7 +145,7 @@ int classify(CLI::App& app, int argc, char** argv) {
   if (!npy_file.empty()) classifier.embeddings.emplace(npy_file, model.config().feature_dim());
   if (!attention_folder.empty()) classifier.attention.emplace(attention_folder, model);
   const std::vector<Path> files = classifier.expand_folders(pictures);
-  const std::size_t batch = model.device().is_host() ? 4 * device.threads : 64;
+  const std::size_t batch = model.device().is_host() ? 4 * vit::num_threads() : 64;
   for (std::size_t first = 0; first < files.size() && std::cout; first += batch) {
     classifier.run(std::span(files).subspan(first, std::min(batch, files.size() - first)));
     if (interrupt && interrupt->raised()) return examples::InterruptFlag::kExitStatus;

@@ -61,7 +61,7 @@ vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
                                   : vit::load_image_set(flags.data, options);
   for (const auto* reasons : {&data.skipped.unreadable, &data.skipped.folders}) {
     for (const std::string& reason : *reasons)
-      std::cerr << "image_train: skipped: " << reason << '\n';
+      std::clog << "image_train: skipped: " << reason << '\n';
   }
   if (scores_all) {
     std::cout << "scoring all of " << data.validation_source
@@ -89,11 +89,14 @@ int train(CLI::App& app, int argc, char** argv) {
   for (const char* output : {"--out", "--metrics"})
     app.get_option("--eval-only")->excludes(app.get_option(output));
   app.parse(argc, argv);
-  vit::set_num_threads(run.threads);
+  run.start();
 
   std::optional<vit::VisionTransformer> loaded;
-  if (!flags.model.empty())
-    loaded = vit::VisionTransformer::load(examples::find_model(flags.model));
+  if (!flags.model.empty()) {
+    vit::Path folder;
+    examples::rank_0_first([&] { folder = examples::find_model(flags.model); });
+    loaded = vit::VisionTransformer::load(folder);
+  }
   vit::ImageSet data =
       load_data(flags, loaded ? loaded->preprocessing().format_to_load() : vit::PixelFormat::rgb);
   flags.choose_preset(data.is_cifar);
@@ -121,8 +124,9 @@ int train(CLI::App& app, int argc, char** argv) {
                                      vit::Augmentation{}.transform(model.preprocessing(), size));
   if (flags.eval_only) {
     std::cout << "skipped " << describe(data.skipped) << '\n'
-              << vit::score_table(vit::evaluate(model, validation, recipe.batch_size),
-                                  model.labels());
+              << vit::score_table(
+                     vit::evaluate(model, validation, recipe.batch_size, examples::ranks()),
+                     model.labels());
     return 0;
   }
   const vit::ImageDataset training(

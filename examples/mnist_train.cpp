@@ -32,7 +32,7 @@ struct DataFlags {
 
   vit::Mnist load() {
     if (download && folder.empty()) folder = "mnist";
-    if (download) examples::download_mnist(url, folder);
+    if (download) examples::rank_0_first([&] { examples::download_mnist(url, folder); });
     if (!folder.empty()) return vit::load_mnist(folder);
     std::cout << "No --data: training on the bundled sample of 5,000 digits. --download fetches "
                  "all of MNIST.\n";
@@ -84,7 +84,7 @@ int train(CLI::App& app, int argc, char** argv) {
   run.add_to(app);
   app.parse(argc, argv);
 
-  vit::set_num_threads(run.threads);
+  run.start();
 
   const vit::Mnist data = data_flags.load();
   const auto preset = presets.at(preset_name)(data);

@@ -12,7 +12,7 @@ inline AttentionProblem attention_problem(const Projections& qkv, Index heads,
   const Shape& shape = qkv.keys_values.shape();
   require(shape[1] * std::max(shape[2], shape[0] * heads) < Index{1} << 30, "cuda: attention over ",
           shape, " is past the limit of 2^30 elements a sample, or rows of all heads");
-  return {static_cast<int>(heads),
+  return {Divisor::of(heads),
           static_cast<int>(head_size),
           static_cast<int>(qkv.queries.dim(1)),
           static_cast<int>(qkv.keys_values.dim(1)),
@@ -85,8 +85,10 @@ inline Attended attention(const Projections& qkv, Index heads, const DropoutMask
   with_head_size(x, problem, [&]<class Cores, int kSize>() {
     using T = typename Cores::Element;
     using Kernel = AttentionForward<Cores, kSize, attention_sizes<Cores>(kSize).forward>;
-    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(out.y), elements(out.log_sum_exp)},
-           x.dim(0) * heads * Kernel::Block::blocks_for(problem.queries));
+    const int blocks = Kernel::Block::blocks_for(problem.queries);
+    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(out.y), elements(out.log_sum_exp),
+                  Divisor::of(blocks)},
+           x.dim(0) * heads * blocks);
   });
   return out;
 }
@@ -95,14 +97,14 @@ inline Projections attention_backward(const Tensor& dy, const Projections& qkv,
                                       const Attended& forward, const DropoutMask& mask) {
   AttentionProblem problem = attention_problem(qkv, forward.log_sum_exp.dim(1), mask);
   problem.aligned = problem.aligned && is_vectorizable(problem.head_size, dy, forward.y);
-  const Index all_heads = dy.dim(0) * problem.heads;
+  const Index all_heads = dy.dim(0) * problem.heads.divisor;
   const Tensor room = empty_floats({all_heads, padded_queries(problem.queries), 2}, dy);
   auto* totals = reinterpret_cast<QueryTotals*>(elements(room));
   with_vectors(dy, problem.aligned, [&]<class T, int V>() {
     using Kernel = FindQueryTotals<T, V>;
     const Index rows = forward.log_sum_exp.size();
     launch(Kernel{problem, elements<T>(forward.y), elements<T>(dy), elements(forward.log_sum_exp),
-                  totals, rows},
+                  totals, Divisor::of(problem.queries), rows},
            ceil_div(rows * Kernel::kLanes, Kernel::kThreads));
   });
   Projections out = qkv.empty_like();
@@ -110,8 +112,10 @@ inline Projections attention_backward(const Tensor& dy, const Projections& qkv,
     using T = typename Cores::Element;
     constexpr AttentionSizes kSizes = attention_sizes<Cores>(kSize);
     using Kernel = AttentionBackward<Cores, kSize, kSizes.queries, kSizes.keys>;
-    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(dy), totals, head_rows<T>(out)},
-           all_heads * Kernel::blocks_a_head(problem));
+    const int blocks = Kernel::blocks_for(problem);
+    launch(Kernel{problem, head_rows<T>(qkv), head_rows<T>(dy), totals, head_rows<T>(out),
+                  Divisor::of(blocks)},
+           all_heads * blocks);
   });
   return out;
 }
@@ -124,14 +128,13 @@ struct AttentionWeights {
   float* weights;
 
   VIT_DEVICE void operator()(Index row) const {
-    const Index item = row / problem.queries;
-    const Index sample = item / problem.heads;
-    const Index column = item % problem.heads * problem.head_size;
-    const T* q =
-        in.q.data + (sample * problem.queries + row % problem.queries) * in.q.stride + column;
+    const auto [sample, head] = problem.heads.divide(static_cast<int>(row / problem.queries));
+    const int column = head * problem.head_size;
+    const T* q = in.q.data +
+                 (Index{sample} * problem.queries + row % problem.queries) * in.q.stride + column;
     float* scores = weights + row * problem.keys;
     for (int key = lane_index(); key < problem.keys; key += kWarp) {
-      const T* k = in.k.data + (sample * problem.keys + key) * in.k.stride + column;
+      const T* k = in.k.data + (Index{sample} * problem.keys + key) * in.k.stride + column;
       float sum = 0;
       for (int i = 0; i < problem.head_size; ++i)
         sum += static_cast<float>(q[i]) * static_cast<float>(k[i]);

@@ -26,14 +26,14 @@ struct FindQueryTotals {
   const T* dy;
   const float* log_sum_exp;
   QueryTotals* totals;  // [B, heads, padded queries]
-  Index rows;           // B · Q · heads
+  Divisor queries;
+  Index rows;  // B · Q · heads
 
   VIT_DEVICE void operator()() const {
     const Index row = (Index{block_index()} * kThreads + thread_index()) / kLanes;
-    const auto token = static_cast<unsigned>(row) / problem.heads;
-    const Index item =
-        token / problem.queries * problem.heads + static_cast<unsigned>(row) % problem.heads;
-    const int query = token % problem.queries;
+    const auto [token, head] = problem.heads.divide(static_cast<std::uint32_t>(row));
+    const auto [sample, query] = queries.divide(token);
+    const Index item = sample * problem.heads.divisor + head;
     const float own_log_sum_exp = row < rows ? log_sum_exp[item * problem.queries + query] : 0;
     Floats<V> sums{};
     for (int i = thread_index() % kLanes * V; row < rows && i < problem.head_size; i += kLanes * V)
@@ -65,15 +65,14 @@ struct AttentionBackward {
   HeadRows<T> dy;
   const QueryTotals* totals;
   Qkv<T> out;
+  Divisor blocks_a_head;
 
-  static constexpr int blocks_a_head(const AttentionProblem& sizes) {
+  static constexpr int blocks_for(const AttentionProblem& sizes) {
     return KeyBlock::blocks_for(sizes.keys) + QueryBlock::blocks_for(sizes.queries);
   }
 
   VIT_DEVICE void operator()() const {
-    const unsigned blocks = blocks_a_head(problem);
-    const unsigned item = block_index() / blocks;
-    const int block = block_index() % blocks;
+    const auto [item, block] = blocks_a_head.divide(block_index());
     const int key_blocks = KeyBlock::blocks_for(problem.keys);
     if (block < key_blocks) return key_gradients({problem, problem.keys, item, block});
     query_gradients({problem, problem.queries, item, block - key_blocks});

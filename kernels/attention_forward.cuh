@@ -32,10 +32,11 @@ struct AttentionForward {
   Qkv<T> in;
   HeadRows<T> y;
   float* log_sum_exp;
+  Divisor blocks_a_head;
 
   VIT_DEVICE void operator()() const {
-    const unsigned blocks = Block::blocks_for(problem.queries);
-    const Block block(problem, problem.queries, block_index() / blocks, block_index() % blocks);
+    const auto [item, in_head] = blocks_a_head.divide(block_index());
+    const Block block(problem, problem.queries, item, in_head);
 
     block.fetch_own(0, in.q);
     block.start(in.k, in.v);
@@ -75,9 +76,9 @@ struct AttentionForward {
       total[band] = sum_of_lanes<4>(total[band]);
       if (lane_index() % 4 == 0 && block.row(band) < problem.queries) {
         log_sum_exp[block.item() * problem.queries + block.row(band)] =
-            largest[band] + log2f(total[band]);
+            largest[band] + fast_log2(total[band]);
       }
-      total[band] = 1 / total[band];
+      total[band] = fast_reciprocal(total[band]);
     }
     sums.for_each([&](float& sum, int band, int) { sum *= total[band]; });
     block.write_own(0, y, sums);

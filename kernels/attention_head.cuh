@@ -15,7 +15,7 @@ struct HeadRows {
 };
 
 struct AttentionProblem {
-  int heads;
+  Divisor heads;
   int head_size;
   int queries;
   int keys;
@@ -64,10 +64,11 @@ class HeadBlock {
   static constexpr int blocks_for(int rows) { return (rows + kOwnRows - 1) / kOwnRows; }
 
   /// `block` counts within the head.
-  VIT_DEVICE HeadBlock(const AttentionProblem& problem, int own_side_rows, unsigned item, int block)
+  VIT_DEVICE HeadBlock(const AttentionProblem& problem, int own_side_rows, int item, int block)
       : problem_(problem),
         own_side_rows_(own_side_rows),
         item_(item),
+        sample_and_head_(problem.heads.divide(item)),
         first_row_(block * kOwnRows) {}
 
   /// A warp with no rows must still take part in its group's products, but in nothing else.
@@ -87,9 +88,10 @@ class HeadBlock {
   VIT_DEVICE int row(int band) const { return warp_row() + Tile<8>::row(band); }
 
   VIT_DEVICE GlobalRows<T> head_of(HeadRows<T> matrix) const {
-    const Index first_row = Index{item_ / problem_.heads} * matrix.rows;
-    return {opaque(matrix.data + first_row * matrix.stride + item_ % problem_.heads * head_size()),
-            matrix.rows, head_size(), matrix.stride, aligned()};
+    const auto [sample, head] = sample_and_head_;
+    const int sample_size = matrix.rows * matrix.stride;
+    return {opaque(matrix.data + Index{sample} * sample_size + head * head_size()), matrix.rows,
+            head_size(), matrix.stride, aligned()};
   }
 
   /// Multiplies the weights in a tile by their dropout factors. Its columns start at `first`, and
@@ -97,12 +99,12 @@ class HeadBlock {
   template <bool kOwnsKeys, int kColumns>
   VIT_DEVICE void drop(Tile<kColumns>& tile, int first) const {
     if (kExact || !problem_.mask.active()) return;
-    const SampleMask mask = mask_of_sample(problem_.mask, item_ / problem_.heads);
+    const SampleMask mask = mask_of_sample(problem_.mask, sample_and_head_.quotient);
     const auto keys = static_cast<std::uint32_t>(problem_.keys);
     tile.for_each([&](float& value, int band, int column) {
       const int key = kOwnsKeys ? row(band) : first + column;
       const int query = kOwnsKeys ? first + column : row(band);
-      value *= mask.factor((item_ % problem_.heads * keys + key) * keys + query);
+      value *= mask.factor((sample_and_head_.remainder * keys + key) * keys + query);
     });
   }
 
@@ -184,7 +186,8 @@ class HeadBlock {
 
   const AttentionProblem& problem_;
   int own_side_rows_;
-  unsigned item_;
+  int item_;
+  Divisor::Result sample_and_head_;
   int first_row_;
 };
 

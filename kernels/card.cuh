@@ -5,27 +5,12 @@
 #include <string>
 
 #include "kernels/platform.cuh"
-#include "vit/core/error.hpp"
+#include "vit/core/device.hpp"
 
 namespace vit::cuda {
 
 inline void check(cudaError_t status, const char* action) {
   if (status != cudaSuccess) fail("cuda: cannot ", action, ": ", cudaGetErrorString(status));
-}
-
-inline void* allocate(std::size_t bytes) {
-  void* block = nullptr;
-  const cudaError_t status = cudaMalloc(&block, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // clears it: the card is still usable
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "ask for the card's free memory");
-    fail("cuda: out of memory: ", ((bytes - 1) >> 20) + 1, " MiB are needed, and ", free >> 20,
-         " of the card's ", total >> 20, " MiB are free; try a smaller batch");
-  }
-  check(status, "allocate memory");
-  return block;
 }
 
 inline cudaStream_t new_stream() {
@@ -51,10 +36,11 @@ inline void make_wait(cudaStream_t later, cudaStream_t earlier, cudaEvent_t even
   check(cudaStreamWaitEvent(later, event, 0), "order two streams");
 }
 
-/// The first card that CUDA_VISIBLE_DEVICES leaves.
+/// One of the cards that CUDA_VISIBLE_DEVICES leaves: the first, except on later ranks.
 struct Card {
   static constexpr int kOldestCapability = 75;
 
+  int number;
   std::string name;
   int capability;  ///< 90 for sm_90
   int processors;  ///< SMs
@@ -68,18 +54,39 @@ struct Card {
             CUDART_VERSION / 1000);
     check(status, "find a card");
     require(count > 0, "cuda: there is no card");
+    const int number = Device::card_number % count;
     cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, 0), "ask the card what it is");
+    check(cudaGetDeviceProperties(&properties, number), "ask the card what it is");
     const int capability = 10 * properties.major + properties.minor;
     require(capability >= kOldestCapability, "cuda: the ", properties.name,
             " is too old: it is sm_", capability, ", and sm_", kOldestCapability, " is needed");
-    return {properties.name, capability, properties.multiProcessorCount, new_stream()};
+    check(cudaSetDevice(number), "take the card");
+    return {number, properties.name, capability, properties.multiProcessorCount, new_stream()};
   }
 };
 
 inline const Card& card() {
   static const Card& opened = *new Card(Card::open());  // never destroyed, like the driver
+  // CUDA keeps the choice of card for each thread.
+  [[maybe_unused]] thread_local const bool taken =
+      (check(cudaSetDevice(opened.number), "take the card"), true);
   return opened;
+}
+
+inline void* allocate(std::size_t bytes) {
+  card();
+  void* block = nullptr;
+  const cudaError_t status = cudaMalloc(&block, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // clears it: the card is still usable
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "ask for the card's free memory");
+    fail("cuda: out of memory: ", ((bytes - 1) >> 20) + 1, " MiB are needed, and ", free >> 20,
+         " of the card's ", total >> 20, " MiB are free; try a smaller batch");
+  }
+  check(status, "allocate memory");
+  return block;
 }
 
 /// Destructors cannot throw, so they alone check no status. A fault of the card stays, and the next

@@ -15,6 +15,7 @@ class CudaGraph final : public Graph {
   static inline thread_local MemoryPool* recording_pool = nullptr;
 
   explicit CudaGraph(FunctionRef<void()> work) {
+    card();
     const OwnStream side = own_stream();
     Asides asides;
     // The relaxed mode lets the pool allocate meanwhile.

@@ -10,7 +10,9 @@
 
 namespace vit::cuda {
 
-VIT_DEVICE int thread_index() { return threadIdx.x; }
+/// The mask shows the compiler that it is not negative, which makes each division a shift.
+VIT_DEVICE int thread_index() { return threadIdx.x & 1023; }
+
 /// Blocks run from a tensor's end to its start. cuBLASLt's go the other way, so each kernel begins
 /// with what the one before has just left in the cache.
 VIT_DEVICE int block_index() { return gridDim.x - 1 - blockIdx.x; }
@@ -30,9 +32,18 @@ VIT_DEVICE float fast_exp2(float x) {
   return x;
 }
 
+VIT_DEVICE float fast_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 VIT_DEVICE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
+}
+
+VIT_DEVICE void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 /// Keeps the compiler from working an address out anew at each use.
@@ -143,10 +154,10 @@ VIT_DEVICE void pin(std::uint32_t& x) { asm volatile("" : "+r"(x)::"memory"); }
 #define VIT_NAMES_32 VIT_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define VIT_NAMES_64 VIT_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define VIT_NAMES_80 VIT_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
-#define VIT_NAMES_128                                                    \
-  VIT_NAMES_80                                                           \
-      ",%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55" \
-      ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define VIT_NAMES_128                                                \
+  VIT_NAMES_80                                                       \
+  ",%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55" \
+  ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define VIT_WGMMA(N, add)                                                          \
   "{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned.m64n" #N \
   "k16.f32.bf16.bf16 {" VIT_NAMES_##N "}, "

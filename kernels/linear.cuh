@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/elementwise.cuh"
-#include "kernels/fused_product.cuh"
+#include "kernels/linear_gelu.cuh"
 #include "kernels/product.cuh"
 #include "kernels/reduce.cuh"
 

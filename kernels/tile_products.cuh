@@ -72,7 +72,7 @@ struct Fragments {
   VIT_DEVICE explicit Fragments(SharedRows<Bf16, kColumns> rows) {
     VIT_DEVICE_UNROLL for (int k = 0; k < kColumns / 16; ++k) {
       load_matrices<false>(of_16_columns[k],
-                           rows.at(lane_index() % 16, 16 * k + lane_index() / 16 * 8));
+                           rows.at(lane_index() % 16, lane_index() / 16 * 8, 16 * k));
     }
   }
 };
@@ -94,7 +94,7 @@ struct WarpCores : Immediate {
     VIT_DEVICE_UNROLL for (int k = 0; k < kSize / 16; ++k) {
       VIT_DEVICE_UNROLL for (int n = 0; n < kRows / 16; ++n) {
         std::uint32_t right[4];
-        load_matrices<false>(right, b.from(16 * n).at(row, 16 * k + lane_index() / 8 % 2 * 8));
+        load_matrices<false>(right, b.from(16 * n).at(row, lane_index() / 8 % 2 * 8, 16 * k));
         mma(out.values[2 * n], a.of_16_columns[k], right[0], right[1]);
         mma(out.values[2 * n + 1], a.of_16_columns[k], right[2], right[3]);
       }
@@ -109,7 +109,7 @@ struct WarpCores : Immediate {
       VIT_DEVICE_UNROLL for (int n = 0; n < kSize / 16; ++n) {
         std::uint32_t right[4];
         load_matrices<true>(right,
-                            b.from(16 * k).at(lane_index() % 16, 16 * n + lane_index() / 16 * 8));
+                            b.from(16 * k).at(lane_index() % 16, lane_index() / 16 * 8, 16 * n));
         mma(sums.values[2 * n], a.of_16_columns[k], right[0], right[1]);
         mma(sums.values[2 * n + 1], a.of_16_columns[k], right[2], right[3]);
       }

@@ -60,7 +60,9 @@ struct SharedRows<float, kSize> {
   static constexpr int kPanel = 16;
   float* data;
 
-  VIT_DEVICE float* at(int row, int column) const { return data + row * kStride + column; }
+  VIT_DEVICE float* at(int row, int column, int and_column = 0) const {
+    return data + row * kStride + column + and_column;
+  }
   VIT_DEVICE SharedRows from(int row) const { return {at(row, 0)}; }
   static VIT_DEVICE int row_of(int thread) { return thread / kWarp * 8 + thread % 8; }
   static VIT_DEVICE int column_of(int thread) { return thread / 8 % 4 * 4; }
@@ -74,10 +76,14 @@ struct SharedRows<Bf16, kSize> {
   static constexpr int kPanel = std::gcd(kSize, 64);
   Bf16* data;
 
-  VIT_DEVICE Bf16* at(unsigned row, unsigned column) const {
+  /// A part of the column that is a constant is cheaper as `and_column`, with no bit in common.
+  VIT_DEVICE Bf16* at(unsigned row, unsigned column, unsigned and_column = 0) const {
     const unsigned line = row % 8 * kPanel / 64;
-    return data + row / 8 * 8 * kSize + column / kPanel * 8 * kPanel + row % 8 * kPanel +
-           (column % kPanel ^ line * 8);
+    const unsigned bytes = 2 * (row / 8 * 8 * kSize + column / kPanel * 8 * kPanel +
+                                row % 8 * kPanel + (column % kPanel ^ line * 8));
+    return reinterpret_cast<Bf16*>(reinterpret_cast<std::byte*>(data) +
+                                   (bytes ^ and_column % kPanel * 2)) +
+           and_column / kPanel * 8 * kPanel;
   }
   /// `row` is a multiple of 8.
   VIT_DEVICE SharedRows from(int row) const { return {data + row * kSize}; }
@@ -133,7 +139,7 @@ VIT_DEVICE void put(SharedRows<T, kSize> rows, const Tile<kSize>& tile) {
   sync_warp();
   VIT_DEVICE_UNROLL for (int group = 0; group < kSize / 8; ++group) {
     VIT_DEVICE_UNROLL for (int band = 0; band < 2; ++band) {
-      store(rows.from(8 * band).at(tile.row(0), tile.column(group, 0)),
+      store(rows.from(8 * band).at(tile.row(0), tile.column(0, 0), 8 * group),
             Floats<2>{{tile.values[group][2 * band], tile.values[group][2 * band + 1]}});
     }
   }

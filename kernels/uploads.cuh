@@ -61,6 +61,7 @@ class Uploads {
   };
 
   void copy_piece(void* to, const void* from, std::size_t bytes) {
+    cudaStream_t ops = card().stream;
     const Slot& slot = next_slot(std::bit_ceil(std::max(bytes, kSmallestSlot)));
     check(cudaEventSynchronize(slot.consumed.get()), "wait for a free upload buffer");
     // One core copies more slowly than a card trains a small model.
@@ -70,10 +71,9 @@ class Uploads {
     });
     check(cudaMemcpyAsync(slot.staging, slot.pinned, bytes, cudaMemcpyHostToDevice, stream_),
           "upload");
-    make_wait(card().stream, stream_, slot.uploaded.get());
-    check(cudaMemcpyAsync(to, slot.staging, bytes, cudaMemcpyDeviceToDevice, card().stream),
-          "upload");
-    check(cudaEventRecord(slot.consumed.get(), card().stream), "upload");
+    make_wait(ops, stream_, slot.uploaded.get());
+    check(cudaMemcpyAsync(to, slot.staging, bytes, cudaMemcpyDeviceToDevice, ops), "upload");
+    check(cudaEventRecord(slot.consumed.get(), ops), "upload");
   }
 
   const Slot& next_slot(std::size_t bytes) {

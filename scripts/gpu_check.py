@@ -50,6 +50,8 @@ class Check:
             yield self.query_card("name,driver_version")
         self.run("cmake", "--preset", "gpu")
         targets = ["vit_tests", "mnist_train", "attention_bench", "bandwidth_bench", "model_bench"]
+        if "ranks_program" in self.run("cmake", "--build", BUILD, "--target", "help"):
+            targets.append("ranks_program")
         self.run("cmake", "--build", BUILD, "--parallel", os.cpu_count(), "--target", *targets)
 
     def tests(self, *wrapper: str) -> Iterator[str]:
@@ -68,6 +70,18 @@ class Check:
         """Of the project's own kernels, not of cuBLASLt's."""
         flags = f"--tool {tool} --error-exitcode 1 --kernel-name kns=3vit4cuda"
         return self.tests("compute-sanitizer", *flags.split())
+
+    def nccl(self) -> Iterator[str]:
+        """On every card; ranks share the card if there is only one."""
+        if self.device == "cpu" or not (BUILD / "libvit_nccl_sums.a").exists():
+            yield "Skipped: it needs a card, MPI and NCCL."
+            return
+        test = (
+            "tests/programs/test_distributed.py",
+            "Tests.test_cards_train_the_same_model_over_nccl",
+        )
+        self.run(sys.executable, "-B", *test, VIT_BUILD_DIR=str(BUILD), VIT_WITH_NCCL="1")
+        yield f"Ranks on {self.query_card('count')} card(s) train the model that the CPU trains."
 
     def train_mnist(self, *flags: object) -> dict[str, float]:
         """The last epoch's metrics, on the bundled sample if there is no full set."""
@@ -95,20 +109,23 @@ class Check:
         if work == "attention":
             row = self.ours("attention_bench", "--json", "--fused-only", *flags)
             return row["forward_ms"] + row["backward_ms"]
-        return self.ours("model_bench", "--json", "--patch", 16, "--mode", work, *flags)[
-            "median_ms"
-        ]
+        patch = () if "--patch" in flags else ("--patch", 16)
+        return self.ours("model_bench", "--json", *patch, "--mode", work, *flags)["median_ms"]
 
     def beside_pytorch(
         self, target: float, work: str, *flags: object, ours: float = 0
     ) -> Iterator[str]:
         ours = ours or self.milliseconds(work, *flags)
-        yield f"- {work} {' '.join(map(str, flags))}: {ours:.3g} ms"
+        yield f"- {work} {' '.join(map(str, flags))}: {ours:.4g} ms"
         script = ROOT / "bench/peers/torch_device.py"
         ways = json.loads(self.run(sys.executable, script, work, *flags, "--device", self.device))
-        yield f"  - PyTorch: {ways}"
+        shown = (
+            f"{way} {ms:.4g}" if isinstance(ms, float) else f"{way}: {ms}"
+            for way, ms in ways.items()
+        )
+        yield f"  - PyTorch: {'; '.join(shown)}"
         best = min(value for value in ways.values() if isinstance(value, float))
-        yield f"  - {best / ours:.2f}× its best; the target is {target}×"
+        yield f"  - {best / ours:.2f}× its best" + f"; the target is {target}×" * (target > 0)
 
     def batch(self, size: int) -> tuple[str, int]:
         return "--batch", size if self.device == "cuda" else 1
@@ -133,6 +150,18 @@ class Check:
 
     def training(self, model: str, target: float) -> Iterator[str]:
         yield from self.beside_pytorch(target, "train", "--model", model, *self.batch(256))
+        uploading = self.milliseconds("train", "--model", model, *self.batch(256), "--from-host")
+        yield f"  - with each batch gathered on the host and uploaded: {uploading:.4g} ms"
+
+    def untuned(self) -> Iterator[str]:
+        """Shapes that no kernel was tuned on."""
+        for tokens, size, batch in ((50, 32, 256), (257, 80, 64), (1370, 64, 16)):
+            shape = ("--tokens", tokens, "--head-dim", size)
+            yield from self.beside_pytorch(0, "attention", *shape, *self.batch(batch))
+        yield from self.beside_pytorch(0, "infer", "--model", "large", *self.batch(64))
+        yield from self.beside_pytorch(
+            0, "train", "--model", "small", "--patch", 8, *self.batch(32)
+        )
 
 
 STAGES: dict[str, Callable[[Check], Iterator[str]]] = {
@@ -140,12 +169,14 @@ STAGES: dict[str, Callable[[Check], Iterator[str]]] = {
     "tests": Check.tests,
     "memcheck": partial(Check.sanitizer, tool="memcheck"),
     "racecheck": partial(Check.sanitizer, tool="racecheck"),
+    "nccl": Check.nccl,
     "mnist": Check.mnist,
     "kernels": Check.kernels,
     "small": Check.small,
     "train-tiny": partial(Check.training, model="tiny", target=2),
     "train-small": partial(Check.training, model="small", target=1.5),
     "train-base": partial(Check.training, model="base", target=1.25),
+    "untuned": Check.untuned,
 }
 
 

@@ -16,8 +16,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # What one SM has: resident threads, and KB of shared memory. All have 65,536 registers.
 LIMITS = {75: (1024, 64), 80: (2048, 164), 89: (1536, 100), 90: (2048, 228)}
 HOT = re.compile(
-    r"Attention(Forward|\w+Gradients)<(bf16, (32|64|80)|float, 64)>"
-    r"|(AddAndNormalize|NormalizeBackward|BiasGelu)<bf16, 8>|AdamStep"
+    r"Attention(Forward|Backward)<((Group|Warp)Cores, (32|64|80)|PlainCores, 64)"
+    r"|LinearGelu(Backward)?<ProductSizes\{8, 128"
+    r"|(AddAndNormalize|NormalizeBackward)<bf16, 8, 3|(BiasGelu|SumStrips)<bf16, 8|AdamStep"
 )
 
 
@@ -28,6 +29,11 @@ class Kernel:
     shared_bytes: int
     registers: int
     local_bytes: int
+
+    def runs_on(self, target: int) -> bool:
+        if "GroupCores" in self.name or "LinearGelu" in self.name:
+            return target == 90
+        return target >= 80 or not re.search("bf16|WarpCores", self.name)
 
     def blocks_an_sm(self, target: int) -> int:
         threads, shared_kilobytes = LIMITS[target]
@@ -40,11 +46,13 @@ class Kernel:
 
 def compile_for(target: int) -> dict[str, Kernel]:
     with tempfile.TemporaryDirectory() as folder:
-        command = f"nvcc -std=c++20 -O3 --expt-relaxed-constexpr -arch=sm_{target} -cubin".split()
+        command = "nvcc -std=c++20 -O3 --expt-relaxed-constexpr -cubin".split()
+        name = "90a" if target == 90 else target
+        command += [f"-gencode=arch=compute_{name},code=sm_{name}"]
         command += ["-DVIT_COMPILED", "-I.", "-Iinclude", "--resource-usage", "kernels/cuda.cu"]
         command += ["--Werror", "all-warnings", "-o", f"{folder}/kernels.cubin"]
         result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
+    if result.returncode != 0 or "Potential Performance Loss" in result.stderr:
         sys.exit(result.stderr)
     report = subprocess.check_output("c++filt", input=result.stdout + result.stderr, text=True)
     report = report.replace("vit::cuda::", "").replace("__nv_bfloat16", "bf16")
@@ -73,18 +81,19 @@ def main() -> None:
     for label, name in sorted(hot.items()):
         kernels = {target: compiled[target][name] for target in targets}
         cells = (
-            "" if t < 80 and "bf16" in name else f"{k.registers} / {k.blocks_an_sm(t)}"
+            f"{k.registers} / {k.blocks_an_sm(t)}" if k.runs_on(t) else ""
             for t, k in kernels.items()
         )
         kernel = kernels[targets[0]]
         sizes = f"{kernel.threads} | {kernel.shared_bytes / 1024:.0f}"
-        print(f"| `{label}` | {sizes} |", " | ".join(cells), "|")
+        label = label.replace("<ProductSizes{8, 128", "")
+        print(f"| `{label}{'>' * label.count('<')}` | {sizes} |", " | ".join(cells), "|")
 
     spills = [
         f"{kernel.name} uses {kernel.local_bytes} bytes of local memory on sm_{target}"
         for target, kernels in compiled.items()
         for kernel in kernels.values()
-        if kernel.local_bytes > 0 and HOT.search(kernel.name)
+        if kernel.local_bytes > 0 and HOT.search(kernel.name) and kernel.runs_on(target)
     ]
     sys.exit("\n".join(spills) or None)
 

@@ -6,9 +6,9 @@ if(NOT MSVC)
 endif()
 
 add_library(test_cases OBJECT
-  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp image_sets_test.cpp
-  images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp precision_test.cpp
-  pretrained_test.cpp trainer_test.cpp)
+  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp gradient_sum_test.cpp
+  image_sets_test.cpp images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp
+  precision_test.cpp pretrained_test.cpp trainer_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)
@@ -39,9 +39,17 @@ if(NOT VIT_SANITIZED)
   add_test(NAME "the header-only form works from two source files" COMMAND header_only header_only_run)
 endif()
 
+if(TARGET vit_mpi)
+  add_executable(ranks_program ranks/ranks_program.cpp)
+  target_link_libraries(ranks_program PRIVATE vit::compiled vit::mpi $<TARGET_NAME_IF_EXISTS:vit_nccl>)
+endif()
+
 # Each C++ block in these pages is a program, which must build and succeed.
-foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/precision.md
-             docs/pretrained.md docs/training.md)
+foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/distributed.md
+             docs/precision.md docs/pretrained.md docs/training.md)
+  if(page MATCHES distributed AND NOT TARGET vit_mpi)
+    continue()
+  endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
   file(READ "${PROJECT_SOURCE_DIR}/${page}" rest)
   cmake_path(GET page STEM stem)
@@ -56,13 +64,19 @@ foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/precis
     add_test(NAME "C++ example ${number} of ${page} runs"
       COMMAND "${CMAKE_COMMAND}" -D "PROGRAM=$<TARGET_FILE:${snippet}>" -D "SOURCE_DIR=${PROJECT_SOURCE_DIR}"
               -P "${CMAKE_CURRENT_SOURCE_DIR}/run_snippet.cmake")
+    if(page MATCHES distributed)
+      target_link_libraries(${snippet} PRIVATE vit::mpi)
+      set_tests_properties("C++ example ${number} of ${page} runs" PROPERTIES
+        ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;OMPI_MCA_ess_singleton_isolated=1;OMPI_MCA_btl=self")
+    endif()
   endwhile()
 endforeach()
 
 # The programs, as a user runs them.
 if(VIT_BUILD_EXAMPLES)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
-  foreach(module test_benchmarks test_classify test_download test_hub test_image_train test_mnist_train)
+  foreach(module test_benchmarks test_classify test_distributed test_download test_hub
+                 test_image_train test_mnist_train)
     set(file "${CMAKE_CURRENT_SOURCE_DIR}/programs/${module}.py")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
     file(STRINGS "${file}" definitions REGEX "def test_")
@@ -70,7 +84,7 @@ if(VIT_BUILD_EXAMPLES)
     foreach(name IN LISTS names)
       add_test(NAME ${name} COMMAND Python3::Interpreter -B "${file}" -v Tests.test_${name})
       set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped" TIMEOUT 600
-        ENVIRONMENT "VIT_BUILD_DIR=${PROJECT_BINARY_DIR};VIT_SANITIZED=${VIT_SANITIZED};VIT_WITHOUT_HTTP=${VIT_WITHOUT_HTTP}")
+        ENVIRONMENT "VIT_BUILD_DIR=${PROJECT_BINARY_DIR};VIT_SANITIZED=${VIT_SANITIZED};VIT_WITHOUT_HTTP=${VIT_WITHOUT_HTTP};VIT_WITH_NCCL=$<TARGET_NAME_IF_EXISTS:vit_nccl>")
     endforeach()
   endforeach()
 endif()

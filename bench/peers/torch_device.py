@@ -27,7 +27,7 @@ def milliseconds(work: Work, device: str) -> float:
 
     each(3)
     calls = int(min(max(200 / each(1), 1), 1000))
-    return statistics.median(each(calls) for _ in range(7))
+    return statistics.median(each(calls) for _ in range(5))
 
 
 def as_graph(prepare: Callable[[], Work]) -> Work:
@@ -61,7 +61,9 @@ def ways(arguments: argparse.Namespace) -> dict[str, Callable[[], Work]]:
         "train" if work == "mnist" else work,
         "mnist" if work == "mnist" else arguments.model,
         batch=arguments.batch,
+        patch=arguments.patch,
         tokens=arguments.tokens,
+        head_size=arguments.head_dim,
         precision="bf16" if bf16 else "fp32",
     )
     if work == "attention":
@@ -82,6 +84,8 @@ def main() -> None:
     parser.add_argument("--model", default="base")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--tokens", type=int, default=197)
+    parser.add_argument("--patch", type=int, default=16)
+    parser.add_argument("--head-dim", type=int, default=64)
     arguments = parser.parse_args()
 
     results: dict[str, float | str] = {}

@@ -9,23 +9,29 @@
 
 #include <vit/vit.hpp>
 
+#include "ranks.hpp"
+
 namespace examples {
 
 /// Runs a program's body. Any failure becomes one line on standard error and a non-zero status.
 inline int run_program(const char* name, const char* description,
                        vit::FunctionRef<int(CLI::App&)> body) {
+  const auto report = [&](const std::string& error) {
+    std::cout.flush();
+    std::cerr << vit::text(name, ": ", error, '\n');
+  };
   try {
     CLI::App app(description, name);
     try {
       const int status = body(app);
       vit::require(std::cout.flush().good(), "cannot write the output");
+      leave_ranks(nullptr, report);
       return status;
     } catch (const CLI::Success& help) {
       return app.exit(help);
     }
   } catch (const std::exception& error) {
-    std::cout.flush();
-    std::cerr << name << ": " << error.what() << '\n';
+    leave_ranks(error.what(), report);
     return 1;
   }
 }
@@ -61,18 +67,22 @@ inline CLI::Option* add_size_option(CLI::App& app, vit::ImageSize& size,
 }
 
 struct DeviceFlags {
-  int threads = vit::num_threads();
+  int threads = 0;  ///< 0 for the library's default
   std::string device = "auto";
   std::string precision = "auto";
 
   void add_to(CLI::App& app) {
     CLI::App& group = *app.add_option_group("Device");
-    group.add_option("--threads", threads, "Default: every core")
+    group.add_option("--threads", threads, "Default: every core, or a rank's share of them")
         ->check(CLI::Range(1, vit::kMaxThreads));
     group.add_option("--device", device, "Default: auto")
         ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
     group.add_option("--precision", precision, "Default: bf16 on a card that has it, else fp32")
         ->check(CLI::IsMember({"auto", "fp32", "bf16", "int8"}));
+  }
+
+  void set_threads() const {
+    if (threads > 0) vit::set_num_threads(threads);
   }
 
   vit::DType precision_on(vit::Device chosen) const {

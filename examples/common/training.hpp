@@ -21,7 +21,7 @@ inline CLI::App& add_model_flags(CLI::App& app, vit::ViTConfig& model) {
 inline void add_recipe_flags(CLI::App& app, vit::Recipe& recipe) {
   CLI::App& group = *app.add_option_group("Recipe", "These override the preset.");
   group.add_option("--epochs", recipe.epochs, "Passes over the training set");
-  group.add_option("--batch-size", recipe.batch_size, "Images in a batch");
+  group.add_option("--batch-size", recipe.batch_size, "Images in a batch, of all ranks together");
   group.add_option("--accumulate", recipe.accumulation_steps, "Batches in an update");
   add_choice(group, "--optimizer", recipe.optimizer, "How the weights decay");
   group.add_option("--lr", recipe.lr, "The peak learning rate");
@@ -49,6 +49,7 @@ struct RunFlags : DeviceFlags {
   std::string out;
   std::string metrics;
   bool resume = false;
+  bool distributed = false;
 
   void add_to(CLI::App& app) {
     DeviceFlags::add_to(app);
@@ -58,6 +59,14 @@ struct RunFlags : DeviceFlags {
     group.add_flag("--resume", resume, "Go on from the checkpoint in --out, if there is one")
         ->needs(folder);
     group.add_option("--metrics", metrics, "A file that gets a JSON line an epoch");
+    group.add_flag("--distributed", distributed,
+                   "Train one model on all the ranks that mpirun or srun has started");
+  }
+
+  /// Call it once the flags are parsed.
+  void start() const {
+    if (distributed) join_ranks();
+    set_threads();
   }
 
   /// Trains, and returns the program's exit status.
@@ -69,7 +78,7 @@ struct RunFlags : DeviceFlags {
     options.resume = resume;
     options.metrics = metrics;
     options.stop = &interrupt.raised();
-    const vit::FitResult result = vit::Trainer(model, recipe).fit(train, test, options);
+    const vit::FitResult result = vit::Trainer(model, recipe, ranks()).fit(train, test, options);
     if (result.finished) return 0;
     std::cout << "to go on, run the same command with: --out " << result.folder << " --resume\n";
     return InterruptFlag::kExitStatus;

@@ -153,6 +153,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
   return cudaSuccess;
 }
 
+cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   *total = emulator::kMemoryBytes;
   *free = *total - machine().used_bytes;

@@ -67,6 +67,9 @@ class Device {
   /// Starts a driver on first use. It throws an `Error` if the machine cannot run it.
   using Open = Driver& (*)();
 
+  /// Which of the machine's cards the process takes, counting round. Set it before any is used.
+  static inline int card_number = 0;
+
   explicit Device(Driver& driver) : driver_(&driver) {}
 
   static Device cpu() {

@@ -17,6 +17,8 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 /// The cores that this process may use, within its affinity mask and its container's quota.
 VIT_API int available_cores();
+/// The lowest number among them.
+VIT_API int first_core();
 
 VIT_API int process_id();
 VIT_API bool is_terminal(std::FILE* stream);

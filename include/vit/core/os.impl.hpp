@@ -38,6 +38,17 @@ VIT_API int available_cores() {
   return std::max(cores, 1);
 }
 
+VIT_API int first_core() {
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed)) return core;
+    }
+  }
+#endif
+  return 0;
+}
+
 #ifdef _WIN32
 
 VIT_API int process_id() { return _getpid(); }

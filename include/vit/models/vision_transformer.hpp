@@ -100,7 +100,10 @@ class VisionTransformer final : public PerSampleLayer {
   }
 
   Tensor on_backward(const Tensor& dy, Tape& tape) override {
-    return encode_backward(pool_backward(head_ ? head_->backward(dy, tape) : dy, tape), tape);
+    Tensor dx = pool_backward(head_ ? head_->backward(dy, tape) : dy, tape);
+    if (head_) tape.report_finished(*this, *head_);
+    tape.report_finished(*this, norm_);
+    return encode_backward(std::move(dx), tape);
   }
 
   void list_members(const Members& members) override {
@@ -169,8 +172,10 @@ class VisionTransformer final : public PerSampleLayer {
 
   Tensor encode_backward(Tensor dx, Tape& tape) {
     const auto frozen = tape.restore<Index>();
-    for (Index i = config_.depth - 1; i >= 0 && frozen <= 1 + i; --i)
+    for (Index i = config_.depth - 1; i >= 0 && frozen <= 1 + i; --i) {
       dx = blocks_[i].advance_backward(dx, tape);
+      tape.report_finished(*this, blocks_[i]);
+    }
     if (frozen > 0) return {};
     if (first_norm_) dx = first_norm_->backward(dx, tape);
     return patches_.backward(tokens_.backward(dropout_.backward(dx, tape), tape), tape);

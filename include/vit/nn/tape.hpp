@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -81,6 +82,18 @@ class Tape {
     return {rate, path_rate, key_, first_sample_, sites_++, key_on_device_};
   }
 
+  /// For a model's backward to say that it has finished with the gradients of one of its parts, so
+  /// that they can leave for the other ranks. It may say so once for each parameter.
+  void report_finished(const Layer& model, const Layer& part) const {
+    if (&model == watched_) on_finished_(part);
+  }
+
+  /// Only the outermost model is heard: one inside it may have its backward twice.
+  void watch(const Layer& model, std::function<void(const Layer&)> on_finished) {
+    watched_ = &model;
+    on_finished_ = std::move(on_finished);
+  }
+
   /// True if `x` is the pass's own input and no layer has touched it, so nobody needs its gradient.
   bool is_raw_input(const Tensor& x) const { return at_the_images_ && x.raw() == input_; }
 
@@ -130,6 +143,8 @@ class Tape {
   Index first_sample_ = 0;
   std::uint64_t sites_ = 0;
   const void* input_ = nullptr;
+  const Layer* watched_ = nullptr;
+  std::function<void(const Layer&)> on_finished_;
   bool at_the_images_ = false;
 };
 

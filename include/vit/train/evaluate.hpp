@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "vit/core/communicator.hpp"
 #include "vit/data/loader.hpp"
 #include "vit/models/vision_transformer.hpp"
 #include "vit/train/batch_slices.hpp"
@@ -98,20 +99,40 @@ inline Index check_data(const Layer& model, const Dataset& data, const char* wha
   return classes;
 }
 
-/// Runs the model on every sample, with no dropout.
-inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_size = 64) {
+namespace detail {
+
+/// Each rank has filled in its piece, and gets the others'.
+inline void exchange(std::span<Prediction> predictions, Communicator& ranks) {
+  const Range own = ranks.piece_of(std::ssize(predictions));
+  const std::vector<std::string> pieces =
+      ranks.gather({reinterpret_cast<const char*>(predictions.data() + own.begin),
+                    own.size() * sizeof(Prediction)});
+  const std::string all = join(pieces, "");
+  require(all.size() == predictions.size_bytes(), "evaluate: the ranks' data sets differ in size");
+  all.copy(reinterpret_cast<char*>(predictions.data()), all.size());
+}
+
+}  // namespace detail
+
+/// Runs the model on every sample, with no dropout. Ranks share out the samples and each batch, and
+/// all get the whole result.
+inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_size = 64,
+                           Communicator& ranks = Communicator::alone()) {
   expect_positive("evaluate", "batch_size", batch_size);
   const Index classes = check_data(model, data, "the test set");
   Evaluation result{.classes = std::vector<ClassScore>(classes),
                     .predictions = std::vector<Prediction>(data.size())};
 
-  const int slices = batch_slices(model, batch_size);
-  const Index pass_size = ceil_div(batch_size, slices);
+  const Range own = ranks.piece_of(data.size());
+  const int slices = batch_slices(model, ceil_div(batch_size, ranks.size()));
+  const Index pass_size = ceil_div(batch_size, Index{slices} * ranks.size());
   const Epoch pass(data.size(), 0, 0, false);
   run_parts(slices, [&](int slice) {
-    const Range batches = Range{0, ceil_div(data.size(), pass_size)}.piece(slice, slices);
+    const Range batches = Range{0, ceil_div(own.size(), pass_size)}.piece(slice, slices);
     for (Index batch = batches.begin; batch < batches.end; ++batch) {
-      const std::span<const Index> indices = pass.batch(batch, pass_size);
+      const Index first = own.begin + batch * pass_size;
+      const auto indices =
+          std::span(pass.order).subspan(first, std::min(pass_size, own.end - first));
       const auto [images, labels] = load_batch(data, indices, pass.augmentation);
       const Tensor logits = model.forward(images);
       const auto best = argmax(logits).to_vector<std::int32_t>();
@@ -123,6 +144,8 @@ inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_
       }
     }
   });
+
+  detail::exchange(result.predictions, ranks);
 
   for (const Prediction& sample : result.predictions) {
     const int is_correct = sample.predicted == sample.label ? 1 : 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "vit/train/checkpoint.hpp"
+#include "vit/train/run_state.hpp"
 
 namespace vit {
 

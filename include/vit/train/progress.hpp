@@ -32,8 +32,12 @@ inline std::string duration(double seconds) {
 /// Shows a run on standard output: a line an epoch and, on a terminal, a bar while it trains.
 class Progress {
  public:
-  Progress(bool quiet, int epochs, Index samples)
-      : quiet_(quiet), epochs_(epochs), samples_(samples) {}
+  /// mpirun makes even a log file look like a terminal, so a rank gets no bar.
+  Progress(bool quiet, bool is_rank, int epochs, Index samples)
+      : quiet_(quiet),
+        epochs_(epochs),
+        samples_(samples),
+        terminal_(!is_rank && os::is_terminal(stdout)) {}
   ~Progress() { write(""); }
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -77,7 +81,7 @@ class Progress {
   bool quiet_;
   int epochs_;
   Index samples_;
-  bool terminal_ = os::is_terminal(stdout);
+  bool terminal_;
   bool bar_showing_ = false;
 };
 

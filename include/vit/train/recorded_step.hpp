@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "vit/core/communicator.hpp"
 #include "vit/data/loader.hpp"
 
 namespace vit {
@@ -16,8 +17,8 @@ class RecordedStep {
  public:
   using Work = FunctionRef<void(const Batch& batch, const RandomKey* dropout)>;
 
-  explicit RecordedStep(Device device)
-      : device_(device), key_(Tensor::empty({2}, DType::i32, device)) {}
+  RecordedStep(Device device, Communicator& ranks)
+      : device_(device), ranks_(ranks), key_(Tensor::empty({2}, DType::i32, device)) {}
 
   void run(const Batch& batch, RandomKey dropout, Work work) {
     if (!batch_.images.defined()) {
@@ -52,9 +53,13 @@ class RecordedStep {
       // unrecorded.
       obstacle_ = error.what();
     }
+    if (ranks_.any(obstacle_.empty() ? 0 : 1) == 0 || !obstacle_.empty()) return;
+    graph_.reset();  // NCCL wants all ranks to replay, or none
+    obstacle_ = "another rank cannot record its step";
   }
 
   Device device_;
+  Communicator& ranks_;
   Batch batch_;
   Tensor key_;
   Index runs_ = 0;

@@ -12,13 +12,14 @@ class RunResults {
  public:
   /// A `VisionTransformer` takes the data's class names as its labels.
   RunResults(Layer& model, const Recipe& recipe, const Dataset& train, const Dataset* test,
-             const FitOptions& options)
+             const FitOptions& options, int ranks)
       : model_(model),
         transformer_(dynamic_cast<VisionTransformer*>(&model)),
         recipe_(recipe),
         train_(train),
         test_(test),
         options_(options),
+        ranks_(ranks),
         class_names_(train.class_names()) {
     if (transformer_ == nullptr) return;
     if (class_names_.size() == transformer_->labels().size())
@@ -31,7 +32,8 @@ class RunResults {
         with_commas(count_parameters(model_.parameters()).total) + " parameters";
     const char* purpose = options_.keep_best ? " for validation" : " for testing";
     Facts all{{"device", text(model_.device().description(), ", ", model_.precision(), ", ",
-                              num_threads(), num_threads() == 1 ? " thread" : " threads")},
+                              num_threads(), num_threads() == 1 ? " thread" : " threads",
+                              ranks_ > 1 ? text(" on each of ", ranks_, " ranks") : "")},
               {"model", transformer_ != nullptr ? text(transformer_->config(), "; ", size) : size},
               {"recipe", text(recipe_)},
               {"data", with_commas(train_.size()) + " for training" +
@@ -80,6 +82,7 @@ class RunResults {
   const Dataset& train_;
   const Dataset* test_;
   const FitOptions& options_;
+  int ranks_;
   std::vector<std::string> class_names_;
 };
 

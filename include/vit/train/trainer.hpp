@@ -25,9 +25,9 @@ struct FitOptions {
   /// Prints nothing.
   bool quiet = false;
   /// When this becomes true, as a signal handler may make it, the run saves a checkpoint and
-  /// returns.
+  /// returns. One rank's flag stops them all.
   const std::atomic<bool>* stop = nullptr;
-  /// Called after each epoch and its checkpoint.
+  /// Called after each epoch and its checkpoint, on every rank.
   std::function<void(const EpochMetrics&)> on_epoch{};
   /// Treats the test set as a validation set: prints balanced accuracy and each class's recall, and
   /// keeps the model of the `best_epoch` in `best/`.
@@ -47,7 +47,10 @@ struct FitResult {
 /// Trains any layer that gives logits, on its device, with cross-entropy.
 class Trainer {
  public:
-  Trainer(Layer& model, const Recipe& recipe) : model_(model), recipe_(recipe.checked()) {}
+  /// With `ranks`, each of them makes the same calls, on the whole data. They start from rank 0's
+  /// weights, share out each batch, and end with the same model. Rank 0 alone prints and saves.
+  Trainer(Layer& model, const Recipe& recipe, Communicator& ranks = Communicator::alone())
+      : model_(model), recipe_(recipe.checked()), ranks_(ranks) {}
 
   /// Scores the model on `test` after each epoch. A loss that is not finite throws an `Error`,
   /// and leaves the last checkpoint as it was.
@@ -64,6 +67,7 @@ class Trainer {
 
   Layer& model_;
   Recipe recipe_;
+  Communicator& ranks_;
 };
 
 }  // namespace vit

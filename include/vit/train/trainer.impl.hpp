@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "vit/train/agreement.hpp"
 #include "vit/train/checkpoint.hpp"
 #include "vit/train/metrics_file.hpp"
 #include "vit/train/progress.hpp"
@@ -18,25 +19,30 @@ namespace detail {
 class Run {
  public:
   Run(Layer& model, const Recipe& recipe, const Dataset& train, const Dataset* test,
-      const FitOptions& options, Index classes)
+      const FitOptions& options, Index classes, Communicator& ranks)
       : model_(model),
         recipe_(recipe),
         train_(train),
         test_(test),
         options_(options),
-        classes_(classes) {}
+        classes_(classes),
+        ranks_(ranks) {}
 
   FitResult run() {
-    open_files();
+    if (ranks_.rank() == 0) open_files();
+    state_.share(ranks_);
+    Agreement(ranks_).on_outputs(model_, train_);
+    FitResult result{.folder = ranks_.gather(folder_ ? folder_->path().string() : "")[0]};
 
     introduce();
     // A run may have been killed just before it saved its best model.
     if (folder_ && state_.updates == 0) results_.save_if_best(*folder_, state_.history);
     model_.train();
-    FitResult result{.folder = folder_ ? folder_->path() : Path{}};
+
     while (std::ssize(state_.history) < recipe_.epochs) {
       if (!train_epoch()) {
-        save_checkpoint(state_);
+        expect_finite_weights();
+        if (checkpoint_) checkpoint_->save(state_);
         progress_.line(text("stopped in epoch ", epoch_number(),
                             folder_ ? "; the checkpoint can be resumed" : ""));
         return {state_.history, result.folder};
@@ -48,7 +54,7 @@ class Run {
       result.test = finish_epoch();
     }
     if (test_ != nullptr && !result.test)
-      result.test = evaluate(model_, *test_, recipe_.batch_size);
+      result.test = evaluate(model_, *test_, recipe_.batch_size, ranks_);
     result.history = state_.history;
     result.finished = true;
     if (options_.keep_best && result.test)
@@ -75,9 +81,9 @@ class Run {
     if (!options_.out.empty()) {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
-      checkpoint_.emplace(folder_->checkpoint(), model_, optimizer_, recipe_, train_,
+      checkpoint_.emplace(folder_->checkpoint(), model_, recipe_, train_,
                           options_.keep_best ? test_ : nullptr);
-      if (folder_->has_checkpoint()) state_ = checkpoint_->load();
+      if (folder_->has_checkpoint()) checkpoint_->load(state_);
     }
     if (!options_.metrics.empty()) metrics_file_.emplace(options_.metrics, state_.history);
   }
@@ -115,18 +121,23 @@ class Run {
           key_for(RandomUse::mix, recipe_.seed)[epochs_done * updates + batch];
       return std::make_unique<UpdateSamples>(
           train_, indices,
-          UpdateSamples::Options{epoch.augmentation, recipe_.mix, mix_key, classes_});
+          UpdateSamples::Options{epoch.augmentation, recipe_.mix, mix_key, classes_}, ranks_);
     };
     auto next = samples_of(state_.updates);
-    while (state_.updates < updates && (options_.stop == nullptr || !*options_.stop)) {
+    while (state_.updates < updates) {
+      // The ranks must stop, and look at the loss, at the same update.
+      enum : std::uint8_t { kStop = 1, kLook = 2 };
+      const unsigned due = ranks_.any((options_.stop != nullptr && *options_.stop ? kStop : 0) |
+                                      (Clock::now() - noted > interval ? kLook : 0));
+      if ((due & kStop) != 0) break;
+      if ((due & kLook) != 0 && state_.updates > 0) {
+        note_progress();
+        progress_.during_epoch(metrics_so_far(), samples_done());
+      }
       const Index update = epochs_done * updates + state_.updates;
       optimizer_.set_lr(learning_rate(update));
       step_.run(*std::exchange(next, samples_of(state_.updates + 1)), update);
       ++state_.updates;
-      if (Clock::now() - noted > interval) {
-        note_progress();
-        progress_.during_epoch(metrics_so_far(), samples_done());
-      }
     }
     note_progress();
     step_.forget_graph();
@@ -145,16 +156,15 @@ class Run {
     EpochMetrics metrics = metrics_so_far();
     std::optional<Evaluation> evaluation;
     if (test_ != nullptr) {
-      evaluation = evaluate(model_, *test_, recipe_.batch_size);
+      evaluation = evaluate(model_, *test_, recipe_.batch_size, ranks_);
       expect_finite("test loss", evaluation->loss);
       metrics.test_loss = evaluation->loss;
       metrics.test_accuracy = evaluation->accuracy;
       metrics.test_balanced_accuracy = evaluation->balanced_accuracy();
     }
-    RunState next{state_.history};
-    next.history.push_back(metrics);
-    save_checkpoint(next);
-    state_ = std::move(next);
+    expect_finite_weights();
+    state_.end_epoch(metrics);
+    if (checkpoint_) checkpoint_->save(state_);
     if (folder_) results_.save_if_best(*folder_, state_.history);
     if (metrics_file_) metrics_file_->write(metrics);
     progress_.after_epoch(metrics, options_.keep_best);
@@ -162,19 +172,20 @@ class Run {
     return evaluation;
   }
 
-  void save_checkpoint(const RunState& state) {
-    // The last update can spoil the weights before any loss shows it.
+  /// The last update can spoil them before any loss shows it.
+  void expect_finite_weights() {
     const Tensor& weights = optimizer_.flat().values();
     expect_finite("norm of the weights", weights.backend().norm({&weights, 1}).item());
-    if (checkpoint_) checkpoint_->save(state);
   }
 
   void expect_finite(const char* what, double value) const {
     if (std::isfinite(value)) return;
     const bool saved = folder_ && folder_->has_checkpoint();
+    // Every rank gets here at the same update.
+    const std::string hint = ranks_.gather(
+        saved ? text("; the last good checkpoint is ", folder_->checkpoint()) : "")[0];
     fail("the ", what, " is not finite (", value, ") in epoch ", epoch_number(),
-         "; try a learning rate below ", recipe_.lr, ", and check the data",
-         saved ? text("; the last good checkpoint is ", folder_->checkpoint()) : "");
+         "; try a learning rate below ", recipe_.lr, ", and check the data", hint);
   }
 
   Layer& model_;
@@ -183,20 +194,27 @@ class Run {
   const Dataset* test_;
   const FitOptions& options_;
   Index classes_;
+  Communicator& ranks_;
   Optimizer optimizer_ = recipe_.make_optimizer(model_);
-  TrainingStep step_{model_, optimizer_, recipe_, train_};
-  Progress progress_{options_.quiet, recipe_.epochs, train_.size()};
+  TrainingStep step_{model_, optimizer_, recipe_, train_, ranks_};
+  Progress progress_{options_.quiet || ranks_.rank() != 0, &ranks_ != &Communicator::alone(),
+                     recipe_.epochs, train_.size()};
   std::optional<RunFolder> folder_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<MetricsFile> metrics_file_;
-  RunResults results_{model_, recipe_, train_, test_, options_};
-  RunState state_;
+  RunResults results_{model_, recipe_, train_, test_, options_, ranks_.size()};
+  RunState state_{model_, optimizer_};
 };
 
 }  // namespace detail
 
 VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
-                               const FitOptions& options) {
+                               const FitOptions& options) try {
+  Agreement agreement(ranks_);
+  agreement.on_model(model_);
+  agreement.on_recipe(recipe_);
+  agreement.on_data("the training set", &train);
+  agreement.on_data("the test set", test);
   require(!options.resume || (!options.out.empty() && !options.numbered),
           "Trainer: resume needs the folder `out`, not a new numbered one");
   require(count_parameters(model_.parameters()).trainable > 0,
@@ -206,7 +224,13 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
   const Index classes = check_data(model_, train, "the training set");
   expect_class_weights("Trainer", recipe_.class_weights, classes);
   if (test != nullptr) check_data(model_, *test, "the test set");
-  return detail::Run(model_, recipe_, train, test, options, classes).run();
+  FitResult result = detail::Run(model_, recipe_, train, test, options, classes, ranks_).run();
+  ranks_.wait_for_all();  // so that every rank can open what rank 0 has saved
+  ranks_.set_failed(false);
+  return result;
+} catch (...) {
+  ranks_.set_failed(true);
+  throw;
 }
 
 }  // namespace vit

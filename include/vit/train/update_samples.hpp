@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "vit/core/communicator.hpp"
 #include "vit/data/mix.hpp"
 
 namespace vit {
@@ -19,27 +20,35 @@ class UpdateSamples {
     Index classes = 0;
   };
 
-  /// If the data streams, the samples start to load now.
-  UpdateSamples(const Dataset& data, std::span<const Index> indices, const Options& options)
-      : data_(data), indices_(indices), options_(options) {
-    if (data.streams())
-      pending_ = std::make_unique<PendingBatch>(data, needed_for({0, std::ssize(indices)}),
-                                                options.augmentation);
+  /// If the data streams, this rank's samples start to load now.
+  UpdateSamples(const Dataset& data, std::span<const Index> indices, const Options& options,
+                const Communicator& ranks = Communicator::alone())
+      : data_(data),
+        indices_(indices),
+        own_(ranks.piece_of(std::ssize(indices))),
+        options_(options) {
+    if (data.streams() && own_.size() > 0)
+      pending_ = std::make_unique<PendingBatch>(data, needed_for(own_), options.augmentation);
   }
 
+  /// Those of all ranks.
   std::span<const Index> indices() const { return indices_; }
+  /// Where this rank's are among them.
+  Range own() const { return own_; }
 
   /// Loads them once and keeps them there, for a benchmark that learns from them again and again.
   void keep_on(Device device) {
-    const auto [images, labels] = load({0, std::ssize(indices_)});
+    const auto [images, labels] = load(own_);
     kept_ = {images.to(device), labels.to(device)};
   }
 
-  /// Many threads may ask at once.
+  /// A part of this rank's. Many threads may ask at once.
   Batch load(Range part) const {
-    if (kept_.images.defined()) return kept_.slice(part.begin, part.end);
-    Batch loaded = pending_ != nullptr ? pending_->get().slice(part.begin, part.end + partners())
-                                       : load_batch(data_, needed_for(part), options_.augmentation);
+    const Index first = part.begin - own_.begin;
+    if (kept_.images.defined()) return kept_.slice(first, first + part.size());
+    Batch loaded = pending_ != nullptr
+                       ? pending_->get().slice(first, first + part.size() + partners())
+                       : load_batch(data_, needed_for(part), options_.augmentation);
     if (!options_.mix.active()) return loaded;
     return options_.mix(loaded, options_.classes, options_.mix_key).slice(1, 1 + part.size());
   }
@@ -58,7 +67,7 @@ class UpdateSamples {
 
   const Dataset& data_;
   std::span<const Index> indices_;
-
+  Range own_;
   Options options_;
   std::unique_ptr<PendingBatch> pending_;
   Batch kept_;

@@ -2,6 +2,7 @@
 /// emulator.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include <cublasLt.h>
@@ -56,7 +57,10 @@ cudaError_t launch_on(cudaStream_t stream, const Kernel& kernel, unsigned blocks
 
 inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
 
+using std::min;
+inline void prefetch(const void* /*global*/) {}
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline float fast_log2(float x) { return std::log2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 
 template <class T>
