@@ -123,6 +123,7 @@ int train(CLI::App& app, int argc, char** argv) {
   const vit::ImageDataset validation(data.validation,
                                      vit::Augmentation{}.transform(model.preprocessing(), size));
   if (flags.eval_only) {
+    vit::expect_agreement(model, validation, examples::ranks());
     std::cout << "skipped " << describe(data.skipped) << '\n'
               << vit::score_table(
                      vit::evaluate(model, validation, recipe.batch_size, examples::ranks()),

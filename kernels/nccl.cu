@@ -1,5 +1,7 @@
 // vit::nccl: sums over the ranks' cards. Linking it makes them known to `vit::Mpi`.
 
+#include <cstdlib>
+
 #include <nccl.h>
 
 #include "kernels/launch.cuh"
@@ -12,6 +14,8 @@ namespace {
 class NcclSummation final : public Summation {
  public:
   explicit NcclSummation(Communicator& ranks) {
+    // Else recording a sum may wait for a rank whose own recording has run out of memory.
+    setenv("NCCL_GRAPH_REGISTER", "0", 0);
     ncclUniqueId id{};
     if (ranks.rank() == 0) expect_success(ncclGetUniqueId(&id), "start");
     ranks.broadcast(std::as_writable_bytes(std::span(&id, 1)));

@@ -55,7 +55,7 @@ class Check:
         self.run("cmake", "--build", BUILD, "--parallel", os.cpu_count(), "--target", *targets)
 
     def tests(self, *wrapper: str) -> Iterator[str]:
-        cases = {"fp32": "[device],[device-fp32]", "bf16": "[device]"}
+        cases = {"fp32": "[device],[device-fp32],[card]", "bf16": "[device],[card]"}
         if self.device == "cpu":
             cases = {"fp32": "[device]~[accelerator],[device-fp32]"}
         elif float(self.query_card("compute_cap")) < 8:

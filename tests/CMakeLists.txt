@@ -20,8 +20,8 @@ catch_discover_tests(vit_tests TEST_SPEC "~[accelerator]"
                      PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" TIMEOUT 300)
 
 if(TARGET vit_cuda)
-  add_test(NAME "a real card: fp32" COMMAND vit_tests "[device],[device-fp32]")
-  add_test(NAME "a real card: bf16" COMMAND vit_tests "[device]")
+  add_test(NAME "a real card: fp32" COMMAND vit_tests "[device],[device-fp32],[card]")
+  add_test(NAME "a real card: bf16" COMMAND vit_tests "[device],[card]")
   foreach(precision fp32 bf16)
     set_tests_properties("a real card: ${precision}" PROPERTIES SKIP_RETURN_CODE 4
       ENVIRONMENT "VIT_TEST_DEVICE=cuda;VIT_TEST_PRECISION=${precision}")

@@ -157,6 +157,47 @@ TEST_CASE("the products use the weights that the optimizer has just made",
   CHECK(logits_of(model).to_vector() == logits);
 }
 
+TEST_CASE("in a graph, an op that reads a gradient waits for those that add to it",
+          "[device][accelerator]") {
+  Linear layer(24, 8);
+  place(layer);
+  const Tensor x = on_device(Tensor::randn({40, 24}));
+  const Tensor& gradient = layer.weight().grad();
+  const Tensor norm = on_device(Tensor::zeros({1}));
+  const auto work = [&] {
+    gradient.zero();
+    for (int pass = 0; pass < 2; ++pass) {
+      Tape tape;
+      layer.backward(layer.forward(x, tape), tape);
+    }
+    norm.copy_from(x.backend().norm({&gradient, 1}).reshape({1}));
+  };
+  work();
+  const float expected = norm.item();
+  norm.zero();
+  const auto graph = test_device().driver().record(work);
+  graph->replay();
+  CHECK(norm.item() == expected);
+}
+
+// The emulator serves one thread.
+TEST_CASE("threads share a model on a card while its graphs are recorded", "[card][accelerator]") {
+  const VisionTransformer model = model_on(true);
+  constexpr int kThreads = 6;
+  std::vector<Tensor> images;
+  std::vector<std::vector<float>> expected;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    images.push_back(Tensor::randn({1 + thread / 2, 2, 12, 12}));
+    expected.push_back(model.forward(images.back()).to_vector());
+  }
+  std::atomic<int> right = 0;
+  run_parts(kThreads, [&](int thread) {
+    for (int call = 0; call < 50; ++call)
+      right += model.forward(images[thread]).to_vector() == expected[thread] ? 1 : 0;
+  });
+  CHECK(right == 50 * kThreads);
+}
+
 TEST_CASE("ops refuse host memory and mixed types", "[device][accelerator]") {
   const Tensor x = on_device(Tensor::zeros({8}));
   CHECK_FAILS(x.backend().add(x, Tensor::zeros({8})),

@@ -37,14 +37,14 @@ class Mpi final : public Communicator {
   Mpi(const Mpi&) = delete;
   Mpi& operator=(const Mpi&) = delete;
 
-  /// After a failure the other ranks may be waiting for this one. They are then ended when this
-  /// process exits, which lets it report the error first.
+  /// If this rank has failed, or leaves early, others may be waiting for it. The job is then ended
+  /// when this process exits, which lets it report the error first.
   ~Mpi() override {
     summations_.erase(Device::cpu().name());
-    if (failed_ || std::uncaught_exceptions() > 0) {
+    if (failed_ || std::uncaught_exceptions() > 0 || (either(kLeaving) & kStaying) != 0) {
       for (auto& [device, summation] : summations_) std::ignore = summation.release();
-      if (ends_together_) MPI_Barrier(failures_);  // the error has been printed
-      if (!ends_together_) std::atexit([] { MPI_Abort(MPI_COMM_WORLD, 1); });
+      if (ends_together_) MPI_Barrier(failures_);  // after which the error has been printed
+      if (!ends_together_) abort_at_the_end();
       return;
     }
     summations_.clear();
@@ -57,18 +57,25 @@ class Mpi final : public Communicator {
   int size() const override { return place_.size; }
   void set_failed(bool failed) override { failed_ = failed; }
 
-  std::vector<std::string> gather(const std::string& own) override { return gather(own, ranks_); }
+  std::vector<std::string> gather(const std::string& own) override {
+    wait_for_all();
+    return gather(own, ranks_);
+  }
 
   void broadcast(std::span<std::byte> bytes) override {
+    wait_for_all();
     for (std::size_t first = 0; first < bytes.size(); first += kMostBytes) {
       const auto count = static_cast<int>(std::min(bytes.size() - first, kMostBytes));
       MPI_Bcast(bytes.data() + first, count, MPI_BYTE, 0, ranks_);
     }
   }
 
-  unsigned any(unsigned bits) override {
-    MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_UNSIGNED, MPI_BOR, ranks_);
-    return bits;
+  /// Each call on the host starts with this, so it meets the destructor of a rank that has left.
+  std::uint8_t any(std::uint8_t bits) override {
+    const unsigned all = either(kStaying | bits);
+    if ((all & kLeaving) == 0) return static_cast<std::uint8_t>(all);
+    failed_ = true;
+    fail("Mpi: another rank has left the job");
   }
 
   Summation* summation_on(Device device) override {
@@ -97,6 +104,23 @@ class Mpi final : public Communicator {
 
  private:
   static constexpr std::size_t kMostBytes = std::numeric_limits<int>::max();
+
+  static constexpr unsigned kStaying = 1U << 8;
+  static constexpr unsigned kLeaving = 1U << 9;
+
+  unsigned either(unsigned bits) const {
+    MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_UNSIGNED, MPI_BOR, ranks_);
+    return bits;
+  }
+
+  /// At the exit, or in the program's own MPI_Finalize, which first deletes MPI_COMM_SELF's keys.
+  static void abort_at_the_end() {
+    std::atexit([] { MPI_Abort(MPI_COMM_WORLD, 1); });
+    const auto on_delete = [](MPI_Comm, int, void*, void*) { return MPI_Abort(MPI_COMM_WORLD, 1); };
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  }
 
   struct Place {
     int rank = 0;

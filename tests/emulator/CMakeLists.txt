@@ -60,7 +60,7 @@ endfunction()
 add_mutant(a_missing_barrier attention_head.cuh "sync_block()" "" "attention matches*")
 add_mutant(a_missing_wait attention_head.cuh "wait_for_copies<kStages - 2>()" "" "attention matches*")
 add_mutant(a_missing_edge_mask attention_forward.cuh "key < keys" "true" "attention matches*")
-add_mutant(a_missing_join aside.cuh "overlap(branch.gradient, x)" "false" "a run on the device*")
+add_mutant(a_missing_join aside.cuh "overlap(branch.gradient, x)" "false" "in a graph*")
 add_mutant(a_transposed_operand linear.cuh "inputs, true}" "inputs, false}" "linear matches*")
 
 include(../../third_party/cutlass.cmake)

@@ -81,6 +81,20 @@ TEST_CASE("steady inference of a small batch is one graph, whatever the depth", 
   CHECK(counters().host_waits == 0);
 }
 
+TEST_CASE("inference goes on where there is no room for its graph", "[device]") {
+  VisionTransformer model(small_config());
+  place(model);
+  const Tensor images = Tensor::randn({1, 2, 12, 12});
+  const std::vector<float> expected = model.forward(images).to_vector();
+  std::vector<void*> all_the_rest;
+  for (std::size_t bytes = 1 << 30; bytes > 0; bytes /= 2) {
+    if (void* block = nullptr; cudaMalloc(&block, bytes) == cudaSuccess)
+      all_the_rest.push_back(block);
+  }
+  for (int call = 0; call < 4; ++call) CHECK(model.forward(images).to_vector() == expected);
+  for (void* block : all_the_rest) cudaFree(block);
+}
+
 TEST_CASE("too little memory gives the sizes, after the cache has made room", "[device]") {
   const auto megabytes = [](Index count) {
     return Tensor::empty({count, 1 << 18}, DType::f32, test_device());

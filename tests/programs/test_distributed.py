@@ -86,7 +86,7 @@ class Tests(ProgramTest):
     def test_one_two_and_three_ranks_train_the_same_model(self):
         alone = self.users_run(1, "cpu", "fp32", 4, 1)
         self.assertLess(alone["losses"][-1], alone["losses"][1] - 0.01)
-        self.check_same_run(self.users_run(2, "cpu", "fp32", 4, 1), alone)
+        self.check_same_run(self.users_run(2, "cpu", "fp32", 4, 1, "starts-mpi"), alone)
         over_the_network = {"OMPI_MCA_btl": "self,tcp"}
         result = self.users_run(3, "cpu", "fp32", 4, 1, "streams", **over_the_network)
         self.check_same_run(result, alone)
@@ -94,7 +94,7 @@ class Tests(ProgramTest):
     def test_ranks_with_threads_train_the_same_model(self):
         self.needs_full_speed()
         alone = self.users_run(1, "cpu", "fp32", 16, 1)
-        self.check_same_run(self.users_run(2, "cpu", "fp32", 16, 2), alone)
+        self.check_same_run(self.users_run(2, "cpu", "fp32", 16, 2, "unequal"), alone)
 
     def test_a_model_of_your_own_trains_on_more_ranks_than_samples(self):
         alone = self.users_run(1, "cpu", "fp32", 1, 1, "own-model")
@@ -174,8 +174,10 @@ class Tests(ProgramTest):
         job = self.launch(DISTRIBUTED, [*DISTRIBUTED, "--data", "nowhere"])
         (error,) = self.errors_of(job)
         self.assertRegex(error, "^rank 1: .*nowhere")
-        job = self.launch(*2 * [[USERS_PROGRAM, "cpu", "fp32", 4, 1, "breaks"]])
-        self.assertEqual(self.errors_of(job, "caught: "), ["the disk is gone"])
+        for word, error in (("breaks", "the disk is gone"), ("no-data", "there is no data")):
+            for start in ("-", "starts-mpi"):
+                job = self.launch(*2 * [[USERS_PROGRAM, "cpu", "fp32", 4, 1, word, start]])
+                self.assertIn(error, self.errors_of(job, "caught: "))
 
     def test_an_error_of_all_ranks_is_printed_once(self):
         for flags, cause in ((["--heads", 5], "not divisible"), (["--lr", 1e30], "is not finite")):
@@ -245,6 +247,10 @@ class Tests(ProgramTest):
         self.assertAlmostEqual(*losses, delta=1e-4)
         scoring = [*program, "--model", 3, "--eval-only"]
         self.assertEqual(self.finish(*3 * [[*scoring, "--distributed"]]), self.finish(scoring))
+        self.finish([*training, "--seed", 1, "--out", "other"])
+        other = [*program, "--model", "other", "--eval-only", "--distributed"]
+        errors = self.errors_of(self.launch([*scoring, "--distributed"], other), "image_train: ")
+        self.assertIn("the ranks disagree on the model: rank 1 has other outputs", errors[-1])
 
     def test_the_benchmark_counts_its_ranks(self):
         self.needs_full_speed()

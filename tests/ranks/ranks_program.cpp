@@ -38,7 +38,9 @@ class Stripes : public vit::Dataset {
 void train(vit::Mpi& mpi, const std::vector<std::string>& arguments) {
   const std::set<std::string> words(arguments.begin(), arguments.end());
   const int batch = std::stoi(arguments.at(2));
-  if (arguments.at(3) != "0") vit::set_num_threads(std::stoi(arguments[3]));
+  if (arguments.at(3) != "0")
+    vit::set_num_threads(std::stoi(arguments[3]) + (words.contains("unequal") ? mpi.rank() : 0));
+  vit::require(!words.contains("no-data") || mpi.rank() != 1, "there is no data");
 
   vit::manual_seed(mpi.rank());  // only rank 0's weights count
   // It is wide enough for several buckets.
@@ -93,10 +95,19 @@ void train(vit::Mpi& mpi, const std::vector<std::string>& arguments) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  vit::Mpi mpi;
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const bool starts_mpi = arguments.back() == "starts-mpi";
+  int threading = 0;
+  if (starts_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
   try {
-    train(mpi, {argv + 1, argv + argc});
-  } catch (const std::exception& error) {
-    std::cerr << vit::text("caught: ", error.what(), '\n');  // and the job must still not hang
+    vit::Mpi mpi;
+    try {
+      train(mpi, arguments);
+    } catch (const vit::Error& error) {
+      std::cerr << vit::text("caught: ", error.what(), '\n');  // and the job must still not hang
+    }
+  } catch (const std::exception&) {
+    return 2;
   }
+  if (starts_mpi) MPI_Finalize();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
@@ -45,7 +46,7 @@ class Communicator {
   /// Gives every rank the bytes that rank 0 has there, in host memory.
   virtual void broadcast(std::span<std::byte> /*bytes*/) {}
   /// The bits that are set on any rank.
-  virtual unsigned any(unsigned bits) { return bits; }
+  virtual std::uint8_t any(std::uint8_t bits) { return bits; }
   /// Null if there is nothing to add up.
   virtual Summation* summation_on(Device /*device*/) { return nullptr; }
   /// Says whether this rank may have left the common order of calls, with others waiting for it.

@@ -10,19 +10,17 @@
 
 namespace vit::cpu {
 
-/// Short runs are summed in floats and the runs in a double, so size costs no accuracy.
+/// Short runs are summed in floats and the runs in a double, so size costs no accuracy. The pieces
+/// do not depend on the threads, so that ranks with different numbers of them clip alike.
 inline double sum_of_squares(const Tensor& tensor) {
   constexpr Index kRun = 1024;
+  constexpr Index kPiece = 16 * kRun;
   const float* x = tensor.data();
-  const Range all{0, tensor.size()};
-  const int parts = parallel_parts(all.size(), kPassCost);
-  std::vector<double> totals(parts);
-  run_parts(parts, [&](int part) {
-    const Range own = all.piece(part, parts);
-    double total = 0;
-    for (Index i = own.begin; i < own.end; i += kRun)
-      total += dot(x + i, x + i, std::min(kRun, own.end - i));
-    totals[part] = total;
+  std::vector<double> totals(ceil_div(tensor.size(), kPiece));
+  parallel_for(std::ssize(totals), kPiece * kPassCost, [&](Range pieces) {
+    const Index end = std::min(pieces.end * kPiece, tensor.size());
+    for (Index i = pieces.begin * kPiece; i < end; i += kRun)
+      totals[i / kPiece] += dot(x + i, x + i, std::min(kRun, end - i));
   });
   return std::accumulate(totals.begin(), totals.end(), 0.0);
 }

@@ -140,6 +140,7 @@ class VisionTransformer final : public PerSampleLayer {
       const bool small = images.dim(0) * config_.num_tokens() * config_.embed_dim <= kLaunchBound;
       return small ? recorded.run(images, placement(), infer_part) : infer_part(images);
     }
+    recorded.forget();  // the model may have left a GPU
     return infer_in_passes(images, std::max<Index>(kTokensAPass / config_.num_tokens(), 1),
                            infer_part);
   }

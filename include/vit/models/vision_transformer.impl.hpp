@@ -93,6 +93,7 @@ VIT_API void VisionTransformer::reset_head(std::vector<std::string> labels) {
   config_ = changed.checked("reset_head");
   info_.labels = std::move(labels);
   pooling_ = detail::make_pooling(config_);
+  recorded_embedding_->forget();
   if (config_.num_classes == 0) {
     head_.reset();
   } else {

@@ -20,15 +20,16 @@ class RecordedInference {
     const std::lock_guard lock(mutex_);
     if (std::exchange(placement_, placement) != placement) recordings_.clear();
     Recording* recording = find(x);
-    if (recording == nullptr || ++recording->calls < kCallsToRecord) return infer(x);
-
-    if (recording->graph == nullptr) {
-      recording->input = x.empty_like();
-      recording->graph = driver.record([&] { recording->output = infer(recording->input); });
-    }
+    if (recording != nullptr && ++recording->calls == kCallsToRecord) record(*recording, x, infer);
+    if (recording == nullptr || recording->graph == nullptr) return infer(x);
     recording->input.copy_from(x);
     recording->graph->replay();
     return recording->output.clone();
+  }
+
+  void forget() {
+    const std::lock_guard lock(mutex_);
+    recordings_.clear();
   }
 
  private:
@@ -43,6 +44,19 @@ class RecordedInference {
     Tensor input{};
     Tensor output{};  // in the graph's memory, so it must go first
   };
+
+  /// A graph needs memory of its own. Without that the shape goes on unrecorded, and any other
+  /// fault comes again there.
+  static void record(Recording& recording, const Tensor& x,
+                     FunctionRef<Tensor(const Tensor&)> infer) {
+    try {
+      recording.input = x.empty_like();
+      recording.graph =
+          x.device().driver().record([&] { recording.output = infer(recording.input); });
+    } catch (const Error&) {
+      recording.input = recording.output = {};
+    }
+  }
 
   Recording* find(const Tensor& x) {
     for (Recording& recording : recordings_) {

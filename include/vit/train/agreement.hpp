@@ -37,11 +37,11 @@ class Agreement {
               "other pixels, or another augmentation");
   }
 
-  /// Once the ranks have the same weights.
+  /// Once the ranks should have the same weights.
   void on_outputs(Layer& model, const Dataset& data) {
     if (ranks_.size() == 1) return;
     on_digest(identity::output_digest(model, identity::probe(data)), identity::same_outputs,
-              "the model", "other outputs from the same weights");
+              "the model", "other outputs for the same sample");
   }
 
  private:

@@ -108,14 +108,14 @@ inline void exchange(std::span<Prediction> predictions, Communicator& ranks) {
       ranks.gather({reinterpret_cast<const char*>(predictions.data() + own.begin),
                     own.size() * sizeof(Prediction)});
   const std::string all = join(pieces, "");
-  require(all.size() == predictions.size_bytes(), "evaluate: the ranks' data sets differ in size");
+
   all.copy(reinterpret_cast<char*>(predictions.data()), all.size());
 }
 
 }  // namespace detail
 
 /// Runs the model on every sample, with no dropout. Ranks share out the samples and each batch, and
-/// all get the whole result.
+/// all get the whole result; `expect_agreement` checks that they have the same model and data.
 inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_size = 64,
                            Communicator& ranks = Communicator::alone()) {
   expect_positive("evaluate", "batch_size", batch_size);
@@ -123,6 +123,10 @@ inline Evaluation evaluate(const Layer& model, const Dataset& data, Index batch_
   Evaluation result{.classes = std::vector<ClassScore>(classes),
                     .predictions = std::vector<Prediction>(data.size())};
 
+  const std::vector<std::string> sizes =
+      ranks.gather(text(data.size(), " samples of ", classes, " classes"));
+  for (const std::string& other : sizes)
+    require(other == sizes[0], "evaluate: rank 0 has ", sizes[0], ", and another has ", other);
   const Range own = ranks.piece_of(data.size());
   const int slices = batch_slices(model, ceil_div(batch_size, ranks.size()));
   const Index pass_size = ceil_div(batch_size, Index{slices} * ranks.size());

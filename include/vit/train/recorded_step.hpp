@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <memory>
@@ -53,9 +54,10 @@ class RecordedStep {
       // unrecorded.
       obstacle_ = error.what();
     }
-    if (ranks_.any(obstacle_.empty() ? 0 : 1) == 0 || !obstacle_.empty()) return;
-    graph_.reset();  // NCCL wants all ranks to replay, or none
-    obstacle_ = "another rank cannot record its step";
+    // NCCL wants all ranks to replay, or none.
+    const std::vector<std::string> obstacles = ranks_.gather(obstacle_);
+    obstacle_ = *std::max_element(obstacles.begin(), obstacles.end());
+    if (!obstacle_.empty()) graph_.reset();
   }
 
   Device device_;

@@ -44,6 +44,10 @@ struct FitResult {
   std::string graph_obstacle{};      ///< why a GPU's step could not be recorded as a graph, if so
 };
 
+/// Throws on every rank, saying what differs, unless all have the same model and data. The
+/// `Trainer` checks that itself.
+VIT_API void expect_agreement(Layer& model, const Dataset& data, Communicator& ranks);
+
 /// Trains any layer that gives logits, on its device, with cross-entropy.
 class Trainer {
  public:

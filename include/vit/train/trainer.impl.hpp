@@ -208,6 +208,13 @@ class Run {
 
 }  // namespace detail
 
+VIT_API void expect_agreement(Layer& model, const Dataset& data, Communicator& ranks) {
+  Agreement agreement(ranks);
+  agreement.on_model(model);
+  agreement.on_data("the data", &data);
+  agreement.on_outputs(model, data);
+}
+
 VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
                                const FitOptions& options) try {
   Agreement agreement(ranks_);
