@@ -46,9 +46,9 @@ class Kernel:
 
 def compile_for(target: int) -> dict[str, Kernel]:
     with tempfile.TemporaryDirectory() as folder:
-        command = "nvcc -std=c++20 -O3 --expt-relaxed-constexpr -cubin".split()
         name = "90a" if target == 90 else target
-        command += [f"-gencode=arch=compute_{name},code=sm_{name}"]
+        code = f"-gencode=arch=compute_{name},code=sm_{name}"
+        command = f"nvcc -std=c++20 -O3 --expt-relaxed-constexpr {code} -cubin".split()
         command += ["-DVIT_COMPILED", "-I.", "-Iinclude", "--resource-usage", "kernels/cuda.cu"]
         command += ["--Werror", "all-warnings", "-o", f"{folder}/kernels.cubin"]
         result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

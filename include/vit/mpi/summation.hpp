@@ -28,7 +28,7 @@ class MpiSummation final : public Summation {
     changed_.notify_one();
     mover_.join();
     // After a failure MPI may still write to them.
-    if (!requests_.empty()) std::ignore = new std::vector(held_);
+    if (!requests_.empty()) std::ignore = new (std::nothrow) std::vector(std::move(held_));
   }
 
   void start(const Tensor& x) override {

@@ -53,7 +53,7 @@ class Agreement {
   }
 
   /// A list can be long, so of one it shows the first element that differs.
-  static std::string difference(std::string name, Json first, Json other, std::size_t rank) {
+  static std::string difference(const std::string& name, Json first, Json other, std::size_t rank) {
     if (first.is_array() && other.is_array()) {
       std::size_t at = 0;
       while (at < first.size() && at < other.size() && first[at] == other[at]) ++at;

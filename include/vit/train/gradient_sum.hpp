@@ -25,13 +25,14 @@ class GradientSum {
     const Index least_floats = std::max<Index>(1 << 20, flat_.gradients().size() / 16);
     buckets_.clear();
     sent_ = 0;
-    for (auto entry = flat_.entries().rbegin(); entry != flat_.entries().rend(); ++entry) {
-      if (!entry->packed) continue;
+    for (std::size_t i = flat_.entries().size(); i-- > 0;) {
+      const FlatParameters::Entry& entry = flat_.entries()[i];
+      if (!entry.packed) continue;
       if (buckets_.empty() || buckets_.back().place.size() >= least_floats)
-        buckets_.push_back({entry->place});
-      buckets_.back().place.begin = entry->place.begin;
+        buckets_.push_back({entry.place});
+      buckets_.back().place.begin = entry.place.begin;
       buckets_.back().awaited += lanes_;
-      bucket_of_[entry->parameter.identity()] = buckets_.size() - 1;
+      bucket_of_[entry.parameter.identity()] = buckets_.size() - 1;
     }
   }
 
