@@ -16,7 +16,7 @@ CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp'
 
 .NOTPARALLEL:
 .PHONY: all configure mnist from-scratch test test-full test-neon test-peers lint format clean
-.PHONY: mpi bench-extras kernel-resources gpu-deps gpu-check
+.PHONY: mpi fuzz bench-extras kernel-resources gpu-deps gpu-check
 
 all: configure
 	$(BUILD)
@@ -58,6 +58,13 @@ test-neon: configure
 	cmake -B build/neon --toolchain $(CURDIR)/cmake/aarch64.cmake -S tests/neon -D VIT_DEPS_DIR=$(CURDIR)/.deps
 	cmake --build build/neon --parallel $(JOBS)
 	qemu-aarch64 build/neon/neon_tests
+
+# A short seeded run of each parser's fuzzer; ARGS='--seconds 600' gives each ten minutes.
+fuzz: configure
+	@$(INSTALL) python3 clang libclang-rt-dev
+	cmake --preset fuzz
+	cmake --build build/fuzz --parallel $(JOBS)
+	python3 scripts/fuzz.py $(ARGS)
 
 test-peers: all $(PEERS)/.complete
 	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/beside_python.py -v

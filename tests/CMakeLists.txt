@@ -1,3 +1,16 @@
+# Without libFuzzer's main it is only compiled, which also shows it to the linter.
+if(VIT_FUZZ)
+  add_executable(fuzz fuzz/fuzz.cpp)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cpp)
+endif()
+target_compile_definitions(fuzz PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" nlohmann=vit_nlohmann)
+target_link_libraries(fuzz PRIVATE vit::compiled nlohmann_json::nlohmann_json ZLIB::ZLIB)
+if(VIT_FUZZ)
+  return()
+endif()
+
 include(../third_party/catch2.cmake)
 
 # Tests spend their time in vit::compiled, so their own code is built for speed of compilation.
@@ -7,8 +20,8 @@ endif()
 
 add_library(test_cases OBJECT
   support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp gradient_sum_test.cpp
-  image_sets_test.cpp images_test.cpp layers_test.cpp models_test.cpp ops_test.cpp optimizer_test.cpp
-  precision_test.cpp pretrained_test.cpp trainer_test.cpp)
+  image_sets_test.cpp images_test.cpp layers_test.cpp limits_test.cpp models_test.cpp ops_test.cpp
+  optimizer_test.cpp precision_test.cpp pretrained_test.cpp trainer_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)

@@ -1,5 +1,6 @@
 """mnist_train and vit_from_scratch, from the outside."""
 
+import ctypes
 import json
 import os
 import pty
@@ -87,6 +88,39 @@ class Tests(ProgramTest):
         self.assertEqual(self.files_in("killed"), OUTPUTS)
         whole, killed = (self.content(f"{run}/model.safetensors") for run in ("whole", "killed"))
         self.assertEqual(whole, killed)
+
+    def test_fifty_kills_lose_no_checkpoint(self):
+        # One update an epoch on few images, so that much of the time goes into saving.
+        small = [*TUTORIAL, "--hold-out", 3990, "--epochs", 100_000]
+        flags = [*small, "--out", "run", "--resume"]
+        moments = random.Random(1)
+        finished = 0
+        for _ in range(50):
+            process = self.start(*flags)
+            first = next(line for line in process.stdout if line.startswith("epoch"))
+            self.assertGreater(int(first.split()[1].split("/")[0]), finished)
+            time.sleep(moments.uniform(0, 0.01))
+            process.kill()
+            last = [first, *process.stdout.read().splitlines()][-1]
+            finished = int(last.split()[1].split("/")[0])
+            self.assertEqual((process.communicate()[1], process.returncode), ("", -signal.SIGKILL))
+
+    def test_a_read_only_folder_is_one_line_and_keeps_the_checkpoint(self):
+        def give_up_overriding_permissions():
+            drop_from_bounding_set, override = 24, 1  # which root would otherwise do
+            if os.getuid() == 0:
+                ctypes.CDLL(None).prctl(drop_from_bounding_set, override, 0, 0, 0)
+
+        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
+        process = self.start(*flags)
+        self.assertTrue(wait_for_an_epoch(process))
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+        before = self.content("run/checkpoint.safetensors")
+        (self.folder / "run").chmod(0o555)
+        self.addCleanup((self.folder / "run").chmod, 0o755)
+        self.check_refused("Permission denied", *flags, preexec_fn=give_up_overriding_permissions)
+        self.assertEqual(self.content("run/checkpoint.safetensors"), before)
 
     def test_ctrl_c_saves_a_checkpoint_that_resumes(self):
         flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]

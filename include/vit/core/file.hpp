@@ -1,6 +1,7 @@
 /// Files that are read with clear errors, and written whole or not at all.
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
@@ -19,6 +20,8 @@ inline std::string utf8(const Path& path) {
   const std::u8string letters = path.generic_u8string();
   return {letters.begin(), letters.end()};
 }
+
+inline Path path_of(std::string_view utf8) { return std::u8string(utf8.begin(), utf8.end()); }
 
 /// Throws "cannot <action> <path>: <the system's reason>" unless `ok`.
 inline void require_io(bool ok, const char* action, const Path& path) {
@@ -42,6 +45,10 @@ class InputFile {
     require_io(file_ != nullptr, "read", path_);
   }
 
+  /// Over the caller's bytes, which must outlive it. Errors call it `name`.
+  InputFile(Path name, std::string_view bytes)
+      : path_(std::move(name)), size_(bytes.size()), in_memory_(bytes) {}
+
   const Path& path() const { return path_; }
   std::uint64_t size() const { return size_; }
 
@@ -49,26 +56,34 @@ class InputFile {
   void read(void* to, std::uint64_t offset, std::uint64_t bytes) const {
     for (std::uint64_t done = 0; done < bytes;) {
       const std::int64_t count =
-          os::read_at(file_.get(), static_cast<char*>(to) + done, offset + done, bytes - done);
+          read_some(static_cast<char*>(to) + done, offset + done, bytes - done);
       require_io(count >= 0, "read", path_);
       require(count > 0, path_, " is cut short: it ends before byte ", offset + bytes);
       done += count;
     }
   }
 
+  std::string read_all(std::uint64_t most_bytes) const {
+    require(size_ <= most_bytes, path_, " has ", size_, " bytes; the limit is ", most_bytes);
+    std::string content(size_, '\0');
+    read(content.data(), 0, content.size());
+    return content;
+  }
+
  private:
+  std::int64_t read_some(char* to, std::uint64_t offset, std::uint64_t bytes) const {
+    if (file_ != nullptr) return os::read_at(file_.get(), to, offset, bytes);
+    return static_cast<std::int64_t>(in_memory_.copy(to, bytes, std::min(offset, size_)));
+  }
+
   Path path_;
   std::uint64_t size_ = 0;
   os::File file_;
+  std::string_view in_memory_;
 };
 
 inline std::string read_file(const Path& path, std::uint64_t most_bytes) {
-  const InputFile file(path);
-  require(file.size() <= most_bytes, path, " has ", file.size(), " bytes; the limit is ",
-          most_bytes);
-  std::string content(file.size(), '\0');
-  file.read(content.data(), 0, content.size());
-  return content;
+  return InputFile(path).read_all(most_bytes);
 }
 
 /// Writes beside its target and takes the target's place on `commit`. Until then, whatever happens

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-#include <zlib.h>
-
+#include "vit/core/scoped_value.hpp"
 #include "vit/io/exif.hpp"
+#include "vit/io/image_checks.hpp"
 #include "vit/io/image_file.hpp"
 #include "vit/io/stb.hpp"
 
@@ -31,48 +31,6 @@ struct ImageStream {
   static int at_end(void* self) { return static_cast<ImageStream*>(self)->rest.empty() ? 1 : 0; }
 };
 
-/// Refuses the files for which stb would give wrong pixels and no error.
-inline void expect_decodable(std::string_view bytes, const std::string& source) {
-  require(!bytes.empty(), source, " is empty");
-  require(starts_like_an_image(bytes), source, " is not a JPEG, PNG, BMP or GIF picture");
-  if (bytes.starts_with("\x89PNG")) {
-    exif::for_each_png_chunk(bytes, [&](std::string_view chunk, std::uint64_t checksum) {
-      const bool critical = chunk[0] < 'a';
-      require(!critical || crc32_z(0, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size()) ==
-                               checksum,
-              source, " is damaged: a chunk does not match its checksum");
-    });
-  } else if (bytes.starts_with("\xff\xd8")) {
-    bool four_inks = false;
-    bool says_which = false;
-    bool has_tables = false;
-    const bool has_pixels =
-        exif::for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
-          if (marker == 0xc4 || marker == 0xcc) has_tables = true;
-          if (marker >= 0xc0 && marker <= 0xc2) four_inks = exif::Bytes{content}.number(5, 1) == 4;
-          if (marker == 0xee && content.starts_with("Adobe")) says_which = true;
-        });
-    require(has_pixels, source, " is cut short: it has no pixels");
-    require(has_tables, source, " has no Huffman tables, as a raw Motion JPEG frame has none");
-    require(!four_inks || says_which, source,
-            " has four channels, and no Adobe marker that says what they are");
-  }
-}
-
-/// A GIF whose first frame has no transparency. stb would leave such pixels black, not in their
-/// colour.
-inline std::string opaque_gif(std::string_view file) {
-  const exif::Bytes bytes{file};
-  const std::uint64_t flags = bytes.number(10, 1);
-  std::string opaque(file);
-  for (std::uint64_t at = 13 + (flags >= 128 ? 6 << (flags & 7) : 0); bytes.number(at, 1) == '!';
-       ++at) {
-    if (bytes.number(at + 1, 3) >> 8 == 0xf904) opaque[at + 3] &= ~1;  // the graphic control
-    for (at += 2; bytes.number(at, 1) != 0;) at += 1 + bytes.number(at, 1);
-  }
-  return opaque;
-}
-
 inline void append_to_string(void* to, void* bytes, int count) {
   static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), count);
 }
@@ -90,7 +48,13 @@ VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std
   int stored_channels = 0;
   ImageStream stream{bytes};
   if (stb::stbi_info_from_callbacks(&kStream, &stream, &width, &height, &stored_channels) != 0)
-    ImageSize(std::abs(Index{height}), width).checked(source);  // a BMP's height has a sign
+    // A BMP's height has a sign.
+    detail::expect_to_hold(bytes, ImageSize(std::abs(Index{height}), width).checked(source),
+                           source);
+
+  // stb doubles a buffer until a PNG's pixels fit: 8 bytes each at most, and a byte for each row.
+  const std::size_t needed = std::abs(Index{height}) * (Index{8} * width + 8) + bytes.size();
+  const ScopedValue limit(stb::growth, {.most_bytes = 2 * needed + (1 << 20)});
 
   // stb vectorises a JPEG's colours for RGBA alone, and does not compute grey as Pillow does.
   const bool drops_transparency = bytes.starts_with("GIF8") && channels_of(format) != 4;
@@ -99,6 +63,8 @@ VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std
   const std::unique_ptr<std::uint8_t, void (*)(void*)> pixels(
       stb::stbi_load_from_callbacks(&kStream, &stream, &width, &height, &stored_channels, 4),
       stb::stbi_image_free);
+  require(!stb::growth.refused, source, " is damaged: it holds far more than its ", width, " by ",
+          height, " pixels");
   require(!stream.ran_dry, source, " is cut short");
   if (pixels == nullptr) {
     const char* reason = stb::stbi_failure_reason();

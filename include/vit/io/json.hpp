@@ -1,171 +1,91 @@
-/// JSON, for `.impl.hpp` files alone: users of `vit::compiled` never compile the JSON library.
+/// Parsing JSON within limits. For `.impl.hpp` files alone.
 #pragma once
 
-#include <cmath>
-#include <concepts>
-#include <limits>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "vit/core/file.hpp"
-#include "vit/core/named_enum.hpp"
+#include "vit/io/json_value.hpp"
 
 namespace vit {
 
-using Json = nlohmann::json;
-
 inline constexpr std::size_t kMostJsonBytes = std::size_t{16} << 20;
 inline constexpr int kMostJsonDepth = 32;
+inline constexpr int kMostJsonValues = 1 << 21;
 
-/// The text of a value. Bytes that are not UTF-8 become U+FFFD.
-inline std::string to_text(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
+namespace detail {
 
-/// A value in a document, which knows its place there for error messages.
-class JsonValue {
+/// A first pass that builds nothing. The library's own hook for such checks takes quadratic time.
+class JsonLimits final : public Json::json_sax_t {
  public:
-  JsonValue(const Json& value, std::string source, std::string path = "")
-      : value_(&value), source_(std::move(source)), path_(std::move(path)) {}
+  explicit JsonLimits(const std::string& source) : source_(source) {}
 
-  const Json& json() const { return *value_; }
-  bool has(const std::string& key) const { return object().contains(key); }
+  bool null() override { return value(); }
+  bool boolean(bool /*flag*/) override { return value(); }
+  bool number_integer(number_integer_t /*number*/) override { return value(); }
+  bool number_unsigned(number_unsigned_t /*number*/) override { return value(); }
+  bool number_float(number_float_t /*number*/, const string_t& /*text*/) override {
+    return value();
+  }
+  bool string(string_t& /*text*/) override { return value(); }
+  bool binary(binary_t& /*bytes*/) override { return value(); }
+  bool start_object(std::size_t /*size*/) override { return open(); }
+  bool start_array(std::size_t /*size*/) override { return open(); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
 
-  /// Python writes null for a setting that it leaves at its default.
-  bool gives(const std::string& key) const { return has(key) && !value_->at(key).is_null(); }
-
-  template <class T>
-  T value_or(const std::string& key, T fallback) const {
-    return gives(key) ? (*this)[key].template as<T>() : fallback;
+  bool key(string_t& name) override {
+    if (keys_.back().insert(name).second) return true;
+    fail(source_, ": the key ", to_text(name), " is given twice");
   }
 
-  /// Refuses a setting, by its name, unless it is absent or has the one value that is supported.
-  void expect_if_given(const std::string& key, const Json& supported) const {
-    if (gives(key))
-      (*this)[key].expect(value_->at(key) == supported,
-                          to_text(supported) + " for vit to run this model");
-  }
-
-  JsonValue operator[](const std::string& key) const {
-    const std::string path = path_.empty() ? key : path_ + '.' + key;
-    require(has(key), source_, ": ", to_text(path), " is missing");
-    return {value_->at(key), source_, path};
-  }
-
-  std::vector<std::string> keys() const {
-    std::vector<std::string> found;
-    for (const auto& item : object().items()) found.push_back(item.key());
-    return found;
-  }
-
-  std::vector<JsonValue> elements() const {
-    expect(value_->is_array(), "a list");
-    std::vector<JsonValue> found;
-    for (const Json& element : *value_) found.emplace_back(element, source_, path_);
-    return found;
-  }
-
-  /// A string, a flag or a number. 16.0 is a whole number too.
-  template <class T>
-  requires(!std::is_enum_v<T>) T as()
-  const {
-    if constexpr (std::is_same_v<T, std::string>) {
-      expect(value_->is_string(), "a string");
-    } else if constexpr (std::is_same_v<T, bool>) {
-      expect(value_->is_boolean(), "true or false");
-    } else if constexpr (std::floating_point<T>) {
-      expect(value_->is_number(), "a number");
-    } else {
-      expect(value_->is_number(), "a whole number");
-      const auto number = value_->get<double>();
-      expect(number == std::floor(number), "a whole number");
-      const double limit = std::min(0x1p53, static_cast<double>(std::numeric_limits<T>::max()));
-      expect(number <= limit && number >= (std::is_signed_v<T> ? -limit : 0),
-             "a number of a usable size");
-    }
-    return value_->get<T>();
-  }
-
-  /// An enumeration, by the names that `names_of` gives its values.
-  template <class T>
-  requires std::is_enum_v<T> T as()
-  const {
-    const std::optional<T> value = from_name<T>(as<std::string>());
-    expect(value.has_value(), "one of " + join(names_of(T{})));
-    return value.value_or(T{});
-  }
-
-  template <class T>
-  std::vector<T> as_list() const {
-    std::vector<T> list;
-    for (const JsonValue& element : elements()) list.push_back(element.as<T>());
-    return list;
-  }
-
-  /// Sets `field` if the key is there.
-  template <class T>
-  void read(const std::string& key, T& field) const {
-    if (has(key)) field = (*this)[key].template as<T>();
-  }
-
-  /// Refuses any other key, so that a misspelt one is not silently ignored.
-  void expect_only(const std::vector<std::string>& known) const {
-    for (const std::string& key : keys()) {
-      if (std::find(known.begin(), known.end(), key) != known.end()) continue;
-      fail(source_, ": unknown key ", to_text((*this)[key].path_), "; the keys here are ",
-           join(known));
-    }
-  }
-
-  void expect(bool holds, std::string_view what) const {
-    if (holds) return;
-    fail(source_, ": ", path_.empty() ? "the document" : to_text(path_), " must be ", what,
-         ", not ", to_text(*value_).substr(0, 80));
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view message = error.what();  // "[json.exception.name] the cause"
+    fail(source_, " is not valid JSON: ", message.substr(message.find(' ') + 1, 200));
   }
 
  private:
-  const Json& object() const {
-    expect(value_->is_object(), "an object");
-    return *value_;
+  bool value() {
+    require(++values_ <= kMostJsonValues, source_, ": the JSON has more than ", kMostJsonValues,
+            " values");
+    return true;
   }
 
-  const Json* value_;
-  std::string source_;
-  std::string path_;
+  bool open() {
+    require(std::ssize(keys_) < kMostJsonDepth, source_, ": the JSON nests deeper than ",
+            kMostJsonDepth, " levels");
+    keys_.emplace_back();
+    return value();
+  }
+
+  bool close() {
+    keys_.pop_back();
+    return true;
+  }
+
+  const std::string& source_;
+  std::vector<std::set<std::string>> keys_;  // of each open object or list
+  int values_ = 0;
 };
+
+}  // namespace detail
 
 /// `source` names the text in errors. A key that is given twice is ambiguous, and refused.
 inline Json parse_json(std::string_view content, const std::string& source) {
   require(content.size() <= kMostJsonBytes, source, ": ", content.size(),
           " bytes of JSON; the limit is ", kMostJsonBytes);
-  std::vector<Json> open_objects;  // the keys seen in each
-  const auto check = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    require(depth <= kMostJsonDepth, source, ": the JSON nests deeper than ", kMostJsonDepth,
-            " levels");
-    if (event == Json::parse_event_t::object_start) open_objects.push_back(Json::object());
-    if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key &&
-        !open_objects.back().emplace(parsed.get<std::string>(), 0).second) {
-      fail(source, ": the key ", to_text(parsed), " is given twice");
-    }
-    return true;
-  };
-  try {
-    return Json::parse(content, check);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.name] the cause"
-    fail(source, " is not valid JSON: ", message.substr(message.find(' ') + 1, 200));
-  }
+  require(!content.starts_with("\xff\xfe") && !content.starts_with("\xfe\xff"), source,
+          " is UTF-16, as Windows PowerShell writes; save it as UTF-8");
+  detail::JsonLimits limits(source);
+  Json::sax_parse(content, &limits);
+  return Json::parse(content);
 }
 
 /// A parsed file.
 class JsonFile {
  public:
-  explicit JsonFile(const Path& path)
-      : source_(text(path)), json_(parse_json(read_file(path, kMostJsonBytes), source_)) {}
+  explicit JsonFile(const InputFile& file)
+      : source_(text(file.path())), json_(parse_json(file.read_all(kMostJsonBytes), source_)) {}
 
   JsonValue root() const& { return {json_, source_}; }
   JsonValue root() const&& = delete;
@@ -174,11 +94,5 @@ class JsonFile {
   std::string source_;
   Json json_;
 };
-
-/// Lets the JSON library write an enumeration by its name.
-template <NamedEnum T>
-void to_json(Json& json, T value) {
-  json = name_of(value);
-}
 
 }  // namespace vit

@@ -22,7 +22,10 @@ VIT_API void write_safetensors(AtomicFile& file, const NamedTensors& tensors,
 /// for.
 class SafetensorsFile {
  public:
-  VIT_API explicit SafetensorsFile(const Path& path);
+  static constexpr std::size_t kMostTensors = 1 << 16;
+
+  VIT_API explicit SafetensorsFile(InputFile file);
+  explicit SafetensorsFile(const Path& path) : SafetensorsFile(InputFile(path)) {}
 
   const Path& path() const { return file_.path(); }
   const Metadata& metadata() const { return metadata_; }

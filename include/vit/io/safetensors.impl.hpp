@@ -30,6 +30,15 @@ inline DType stored_type(const JsonValue& name) {
   return {};
 }
 
+inline Shape stored_shape(const JsonValue& sizes, const std::string& source) {
+  const std::vector<Index> list = sizes.as_list<Index>();
+  try {
+    return Shape(list);
+  } catch (const Error& error) {
+    fail(source, ": ", error.what());
+  }
+}
+
 inline void expect_to_fit_fp16(const std::string& name, const Tensor& tensor) {
   for (const float value : tensor.values()) {
     require(!(std::abs(value) >= 65520), "the tensor ", name, " holds ", value,
@@ -64,7 +73,8 @@ VIT_API void write_safetensors(AtomicFile& file, const NamedTensors& tensors,
   }
 }
 
-VIT_API SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
+VIT_API SafetensorsFile::SafetensorsFile(InputFile file) : file_(std::move(file)) {
+  const Path& path = file_.path();
   const std::string source = text(path);
   std::uint64_t length = 0;
   file_.read(&length, 0, sizeof length);
@@ -75,6 +85,8 @@ VIT_API SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
   const Json document = parse_json(content, source);
   const JsonValue header(document, source);
 
+  require(document.size() <= kMostTensors, path, " has ", document.size(),
+          " tensors; the limit is ", kMostTensors);
   const std::uint64_t data_start = sizeof length + length;
   std::uint64_t claimed = data_start;
   for (const std::string& name : header.keys()) {
@@ -85,7 +97,7 @@ VIT_API SafetensorsFile::SafetensorsFile(const Path& path) : file_(path) {
       continue;
     }
     const DType dtype = detail::stored_type(entry["dtype"]);
-    const Shape shape(entry["shape"].as_list<Index>());
+    const Shape shape = detail::stored_shape(entry["shape"], source);
     const auto offsets = entry["data_offsets"].as_list<std::uint64_t>();
     const std::uint64_t bytes = shape.elements() * size_of(dtype);
     entry["data_offsets"].expect(offsets.size() == 2 && offsets[0] + bytes == offsets[1],

@@ -80,7 +80,7 @@ VIT_STB_MACROS(VIT_PUSH_MACRO)
 #define STBI_FAILURE_USERMSG
 #define STBI_ASSERT(condition) static_cast<void>(0)  // some fire on damaged files
 #define STBI_MALLOC(bytes) calloc(bytes, 1)          // a damaged file must not show old memory
-#define STBI_REALLOC realloc
+#define STBI_REALLOC vit::stb::grow
 #define STBI_FREE free
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
@@ -93,6 +93,20 @@ VIT_STB_MACROS(VIT_PUSH_MACRO)
 #define STBIWDEF extern
 
 namespace vit::stb {
+
+struct Growth {
+  size_t most_bytes = 0;
+  bool refused = false;
+};
+
+inline thread_local Growth growth;
+
+inline void* grow(void* block, size_t bytes) {
+  if (bytes <= growth.most_bytes) return realloc(block, bytes);
+  growth.refused = true;
+  return nullptr;
+}
+
 namespace {  // NOLINT(google-build-namespaces)
 #include <stb_image.h>
 #include <stb_image_write.h>

@@ -15,7 +15,7 @@ inline ModelDescription describe_model(const JsonValue& config) {
 }
 
 /// What transformers says outside `config.json`: in the tensors, and in the processor's file.
-inline void complete_from_transformers(ModelDescription& model, const Path& folder,
+inline void complete_from_transformers(ModelDescription& model, const ModelFiles& files,
                                        const StoredWeights& weights) {
   const bool is_dino = model.config.layer_scale > 0;
   if (weights.has("head.weight")) {
@@ -26,13 +26,13 @@ inline void complete_from_transformers(ModelDescription& model, const Path& fold
   if (model.info.labels.empty() || model.config.num_classes == 0)
     model.info.labels = numbered_labels(model.config.num_classes);
   const std::string usual_type = is_dino ? "BitImageProcessor" : "ViTImageProcessor";
-  for (const Path& path : {folder / kProcessorFile, folder / kPreprocessorFile}) {
-    if (!std::filesystem::exists(path)) continue;
-    const JsonFile file(path);
+  for (const std::string name : {kProcessorFile, kPreprocessorFile}) {
+    if (!files.has(name)) continue;
+    const InputFile bytes = files.open(name);
+    const JsonFile file(bytes);
     if (file.root().gives("image_processor"))
-      return read_preprocessor(file.root()["image_processor"], path, usual_type, model);
-    if (path.filename() == kPreprocessorFile)
-      read_preprocessor(file.root(), path, usual_type, model);
+      return read_preprocessor(file.root()["image_processor"], bytes.path(), usual_type, model);
+    if (name == kPreprocessorFile) read_preprocessor(file.root(), bytes.path(), usual_type, model);
   }
 }
 
@@ -90,22 +90,31 @@ VIT_API void VisionTransformer::save(const Path& folder, DType dtype) const {
   config.commit();
 }
 
-VIT_API VisionTransformer VisionTransformer::load(const Path& folder) {
-  const std::string source = text(folder / kConfigFile);
-  const JsonFile file(folder / kConfigFile);
+VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files) {
+  const Path& folder = files.folder();
+  const InputFile bytes = files.open(kConfigFile);
+  const std::string source = text(bytes.path());
+  const JsonFile file(bytes);
   const bool from_timm = is_timm_config(file.root());
   ModelDescription description = detail::describe_model(file.root());
   description.config.checked(source);
-  StoredWeights weights(folder, [&](std::string name) {
+  StoredWeights weights(files, [&](std::string name) {
     if (!from_timm) return name_from_transformers(std::move(name));
     return name.starts_with("timm_model.") ? name.substr(name.find('.') + 1) : name;
   });
-  if (!from_timm) detail::complete_from_transformers(description, folder, weights);
+  if (!from_timm) detail::complete_from_transformers(description, files, weights);
 
   // Before anything is allocated on the config's word. A smaller mismatch is told by name below.
   const Index described = summarize(description.config.checked(source)).total_parameters;
   require(described <= 2 * weights.elements(), folder, " is of another model: it holds ",
           weights.elements(), " parameters, but ", kConfigFile, " describes ", described);
+
+  ViTConfig resized = description.config;
+  resized.set_input_size(description.input_size.checked(source));
+  const Index table = resized.checked(source).num_tokens() * resized.embed_dim;
+  require(table <= 16 * described + (1 << 20), folder,
+          ": its input size would make its position table ", table, " floats, in a model of ",
+          described);
 
   const ScopedValue uninitialized(detail::skip_initialization, true);
   VisionTransformer model(description.config);
@@ -125,13 +134,13 @@ VIT_API void fetch_model_files(const std::string& model,
                                FunctionRef<std::optional<Path>(const std::string&)> fetch) {
   const std::optional<Path> config = fetch(kConfigFile);
   if (!config) fail(model, " has no ", kConfigFile);
-  const JsonFile file(*config);
+  const JsonFile file{InputFile(*config)};
   detail::describe_model(file.root());
   if (!is_timm_config(file.root()) && !fetch(kPreprocessorFile)) fetch(kProcessorFile);
   if (fetch(kWeightsFile)) return;
   const std::optional<Path> index = fetch(kShardIndexFile);
   if (!index) refuse_for_lack_of_weights(model);
-  for (const std::string& shard : shard_names(*index))
+  for (const std::string& shard : shard_names(InputFile(*index)))
     require(fetch(shard).has_value(), model, " lacks its shard ", shard);
 }
 

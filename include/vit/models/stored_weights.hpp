@@ -5,13 +5,14 @@
 #include <set>
 
 #include "vit/io/json.hpp"
+#include "vit/models/model_files.hpp"
 #include "vit/models/weights.hpp"
 
 namespace vit {
 
 inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
-inline std::set<std::string> shard_names(const Path& index) {
+inline std::set<std::string> shard_names(const InputFile& index) {
   const JsonFile file(index);
   const JsonValue shards = file.root()["weight_map"];
   std::set<std::string> names;
@@ -35,20 +36,19 @@ inline std::set<std::string> shard_names(const Path& index) {
 class StoredWeights {
  public:
   /// `rename` gives each tensor timm's name, or an empty one to leave it out.
-  StoredWeights(const Path& folder, FunctionRef<std::string(std::string)> rename)
-      : folder_(folder) {
+  StoredWeights(const ModelFiles& source, FunctionRef<std::string(std::string)> rename)
+      : folder_(source.folder()) {
     std::set<std::string> names{kWeightsFile};
-    if (!std::filesystem::exists(folder / kWeightsFile)) {
-      if (!std::filesystem::exists(folder / kShardIndexFile))
-        refuse_for_lack_of_weights(text(folder));
-      names = shard_names(folder / kShardIndexFile);
+    if (!source.has(kWeightsFile)) {
+      if (!source.has(kShardIndexFile)) refuse_for_lack_of_weights(text(folder_));
+      names = shard_names(source.open(kShardIndexFile));
     }
     for (const std::string& file_name : names) {
-      const SafetensorsFile& file = files_.emplace_back(folder / file_name);
+      const SafetensorsFile& file = files_.emplace_back(source.open(file_name));
       for (const auto& [stored_name, entry] : file.entries()) {
         const std::string name = rename(stored_name);
         if (name.empty() || entry.shape.elements() == 0) continue;
-        require(tensors_.emplace(name, Stored{&file, stored_name, entry.shape}).second, folder,
+        require(tensors_.emplace(name, Stored{&file, stored_name, entry.shape}).second, folder_,
                 " has the tensor ", to_text(stored_name), " twice");
       }
     }

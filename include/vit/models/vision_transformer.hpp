@@ -7,6 +7,7 @@
 
 #include "vit/core/api.hpp"
 #include "vit/core/file.hpp"
+#include "vit/models/model_files.hpp"
 #include "vit/models/model_info.hpp"
 #include "vit/nn/passes.hpp"
 #include "vit/nn/patch_embedding.hpp"
@@ -25,7 +26,12 @@ class VisionTransformer final : public PerSampleLayer {
   VIT_API explicit VisionTransformer(const ViTConfig& config = {});
 
   /// Opens a folder that `save` wrote, or one of timm's or of transformers' (ViT and DINOv2).
-  VIT_API static VisionTransformer load(const Path& folder);
+  static VisionTransformer load(const Path& folder) { return read(ModelFiles(folder)); }
+
+  /// The same from the bytes of those files, which are not needed afterwards.
+  static VisionTransformer from_memory(const FilesInMemory& files) {
+    return read(ModelFiles(files));
+  }
 
   /// Writes `config.json` and `model.safetensors`, in timm's layout.
   VIT_API void save(const Path& folder, DType dtype = DType::f32) const;
@@ -125,6 +131,8 @@ class VisionTransformer final : public PerSampleLayer {
   }
 
  private:
+  VIT_API static VisionTransformer read(const ModelFiles& files);
+
   /// `body(images, tape)`, in the way that is fastest for inference on the device.
   Tensor run_body(const Tensor& images, Tape& tape, RecordedInference& recorded,
                   FunctionRef<Tensor(const Tensor&, Tape&)> body) const {

@@ -32,7 +32,7 @@ class Run {
     if (ranks_.rank() == 0) open_files();
     state_.share(ranks_);
     Agreement(ranks_).on_outputs(model_, train_);
-    FitResult result{.folder = ranks_.gather(folder_ ? folder_->path().string() : "")[0]};
+    FitResult result{.folder = path_of(ranks_.gather(folder_ ? utf8(folder_->path()) : "")[0])};
 
     introduce();
     // A run may have been killed just before it saved its best model.

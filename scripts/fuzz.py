@@ -1,0 +1,86 @@
+"""Runs the fuzz targets side by side, each from the fixtures, under a cap on memory and time."""
+
+import argparse
+import gzip
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+BUILD = ROOT / "build" / "fuzz"
+TARGETS = ["configs", "checkpoint", "safetensors", "exif", "idx"]
+
+
+def header_of(path: Path) -> bytes:
+    content = path.read_bytes()
+    return content[8 : 8 + int.from_bytes(content[:8], "little")]
+
+
+def seeds(target: str) -> Iterator[bytes]:
+    if target == "idx":
+        plain = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3]) + bytes(range(6))
+        yield from (plain, gzip.compress(plain, mtime=0))
+    elif target == "safetensors":
+        yield (FIXTURES / "losses.safetensors").read_bytes()
+        for dtype, shape in (("F32", [4, 4]), ("F16", [32]), ("BF16", [2, 2, 8])):
+            tensor = {"dtype": dtype, "shape": shape, "data_offsets": [0, 64]}
+            yield json.dumps({"__metadata__": {"a": "b"}, "x": tensor}).encode()
+    elif target == "configs":
+        yield from (path.read_bytes() for path in sorted(FIXTURES.rglob("*.json")))
+        sizes = {"patch_size": 4, "depth": 2, "mlp_ratio": 4, "registers": 1, "pooling": "mean"}
+        document = {"num_classes": 3, "architecture": "ViT-Tiny", "transformer_config": sizes}
+        yield json.dumps(document).encode()
+    elif target == "exif":
+        pictures = sorted((FIXTURES / "pictures").iterdir())
+        yield from (p.read_bytes() for p in pictures if p.suffix not in (".txt", ".safetensors"))
+    else:
+        header = json.loads(header_of(FIXTURES / "format_1" / "checkpoint.safetensors"))
+        yield header["__metadata__"]["vit.checkpoint"].encode()
+
+
+def fuzz(target: str, flags: list[str]) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        corpus = Path(folder, "corpus")
+        corpus.mkdir()
+        for number, seed in enumerate(seeds(target)):
+            (corpus / str(number)).write_bytes(seed)
+        limits = ["-max_len=8192", "-timeout=10", "-malloc_limit_mb=256", "-rss_limit_mb=2048"]
+        command = [f"{BUILD}/tests/fuzz", *limits, f"-artifact_prefix={BUILD}/{target}-", *flags]
+        result = subprocess.run(
+            [*command, corpus],
+            cwd=folder,
+            env=os.environ | {"VIT_FUZZ": target},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    done = re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", result.stderr)
+    if result.returncode != 0 or done is None:
+        print(f"{target}: FAILED\n{result.stderr[-6000:]}", flush=True)
+        return False
+    print(f"{target}: {int(done[1]):,} inputs, {int(done[2]):,} edges, no fault", flush=True)
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("targets", nargs="*", help=f"default: {', '.join(TARGETS)}")
+    parser.add_argument("--seconds", type=int, help="of each; default: 3,000 inputs from seed 1")
+    arguments = parser.parse_args()
+    timed = [f"-max_total_time={arguments.seconds}"]
+    flags = timed if arguments.seconds else ["-seed=1", "-runs=3000"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(lambda target: fuzz(target, flags), arguments.targets or TARGETS))
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()

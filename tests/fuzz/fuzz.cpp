@@ -1,0 +1,129 @@
+// libFuzzer's targets for the parsers that the project wrote; VIT_FUZZ names one. Whatever the
+// bytes, the only way out is a result or a vit::Error.
+
+#include <cstdlib>
+#include <fstream>
+
+#include <vit/data/idx.hpp>
+#include <vit/io/exif.hpp>
+#include <vit/io/image_checks.hpp>
+#include <vit/vit.hpp>
+
+#include "../support/format_1_run.hpp"
+#include "json_mutator.hpp"
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
+
+namespace vit::fuzz {
+namespace {
+
+const Path kFixtures = VIT_SOURCE_DIR "/tests/fixtures";
+
+void may_fail(FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+Path as_file(const Path& path, std::string_view bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+std::string with_length(std::string_view header) {
+  const std::uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(header);
+}
+
+void idx(std::string_view bytes) { read_idx(as_file("input.idx", bytes)); }
+
+/// A whole file, or a header alone for 64 bytes of data.
+void safetensors(std::string_view bytes) {
+  may_fail([&] { SafetensorsFile(InputFile("input", bytes)).read_all(); });
+  const std::string file = with_length(bytes) + std::string(64, 'x');
+  SafetensorsFile(InputFile("input", file)).read_all();
+}
+
+/// As a builder's document, and in place of each JSON file of each small model.
+void configs(std::string_view bytes) {
+  static const auto models = [] {
+    std::vector<std::map<std::string, std::string>> all;
+    for (const auto& folder : std::filesystem::directory_iterator(kFixtures / "models")) {
+      if (!folder.is_directory()) continue;
+      auto& files = all.emplace_back();
+      for (const auto& file : std::filesystem::directory_iterator(folder))
+        files[utf8(file.path().filename())] = read_file(file, kMostJsonBytes);
+    }
+    return all;
+  }();
+  parse_json(bytes, "input");
+  may_fail([&] { text(TransformerBuilder::from_json(bytes).get_model_summary()); });
+  for (const auto& model : models) {
+    for (const auto& [name, content] : model) {
+      if (!name.ends_with(".json")) continue;
+      FilesInMemory files(model.begin(), model.end());
+      files[name] = bytes;
+      may_fail([&] {
+        const VisionTransformer loaded = VisionTransformer::from_memory(files);
+        const Image picture({9, 7});
+ if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(picture.view()));
+      });
+    }
+  }
+}
+
+/// All that is read of a picture before stb gets it.
+void exif(std::string_view bytes) {
+  exif::upright(Image({2, 3}), exif::orientation(bytes));
+  detail::opaque_gif(bytes);
+  detail::expect_decodable(bytes, "input");
+}
+
+/// As the JSON of a checkpoint whose tensors are right, and the run then goes on.
+void checkpoint(std::string_view bytes) {
+  static const NamedTensors tensors =
+      SafetensorsFile(kFixtures / "format_1/checkpoint.safetensors").read_all();
+  std::filesystem::remove_all("run");
+  create_folder("run");
+  AtomicFile file("run/checkpoint.safetensors");
+  write_safetensors(file, tensors, {{"vit.checkpoint", std::string(bytes)}});
+  file.commit();
+  test::Format1Run().fit({.out = "run", .resume = true, .quiet = true});
+}
+
+}  // namespace
+}  // namespace vit::fuzz
+
+// NOLINTBEGIN(readability-identifier-naming): these names are libFuzzer's
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace vit::fuzz;
+  static const std::map<std::string, void (*)(std::string_view)> targets{
+      {"idx", idx},
+      {"safetensors", safetensors},
+      {"configs", configs},
+      {"exif", exif},
+      {"checkpoint", checkpoint}};
+  static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
+  may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
+  return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t most, unsigned seed) {
+  vit::Random random(vit::RandomKey{seed});
+  std::string changed;
+  if (random.below(2) == 0) {
+    vit::fuzz::may_fail([&] {
+      vit::Json document = vit::parse_json({reinterpret_cast<const char*>(data), size}, "input");
+      vit::fuzz::change_one_value(document, random);
+      changed = vit::to_text(document);
+    });
+  }
+  if (changed.empty() || changed.size() > most) return LLVMFuzzerMutate(data, size, most);
+  return changed.copy(reinterpret_cast<char*>(data), most);
+}
+
+// NOLINTEND(readability-identifier-naming)
