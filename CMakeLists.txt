@@ -3,6 +3,7 @@ project(vit VERSION 0.1.0 DESCRIPTION "Vision Transformers in C++20" LANGUAGES C
 
 option(VIT_BUILD_EXAMPLES "Build the example programs and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(VIT_BUILD_TESTS "Build the tests" OFF)
+option(VIT_INSTALL "Make rules to install and to package" ${PROJECT_IS_TOP_LEVEL})
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -21,19 +22,20 @@ add_library(vit_headers INTERFACE)
 target_include_directories(vit_headers INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(vit_headers INTERFACE cxx_std_20)
 target_link_libraries(vit_headers INTERFACE Threads::Threads)
-set(hidden_dependencies Eigen3::Eigen nlohmann_json::nlohmann_json vit::stb ZLIB::ZLIB $<TARGET_NAME_IF_EXISTS:vit::onednn>)
+set(hidden_dependencies ZLIB::ZLIB
+  "$<BUILD_INTERFACE:Eigen3::Eigen;nlohmann_json::nlohmann_json;vit::stb;$<TARGET_NAME_IF_EXISTS:vit::onednn>>")
 
-# vit::vit is header-only.
+# vit::vit is header-only. A project that has chosen no build type gets it optimised.
 add_library(vit INTERFACE)
 add_library(vit::vit ALIAS vit)
-target_link_libraries(vit INTERFACE vit_headers ${hidden_dependencies})
-target_compile_options(vit INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${VIT_CPU_FLAGS}>")
+target_link_libraries(vit INTERFACE vit_headers "${hidden_dependencies}")
+target_compile_options(vit INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${VIT_CPU_FLAGS};$<$<CONFIG:>:${VIT_OPTIMIZE_FLAGS}>>")
 
 # vit::compiled is the same code with its heavy part compiled once, and always optimised. Its copies
 # of Eigen and the JSON library get other names, so the linker cannot mix them with a user's.
 add_library(vit_compiled STATIC src/io.cpp src/models.cpp src/train.cpp src/pixels.cpp src/cpu.cpp)
 add_library(vit::compiled ALIAS vit_compiled)
-target_link_libraries(vit_compiled PUBLIC vit_headers PRIVATE ${hidden_dependencies})
+target_link_libraries(vit_compiled PUBLIC vit_headers PRIVATE "${hidden_dependencies}")
 target_compile_definitions(vit_compiled PUBLIC VIT_COMPILED PRIVATE Eigen=vit_eigen nlohmann=vit_nlohmann)
 target_compile_options(vit_compiled PRIVATE ${VIT_OPTIMIZE_FLAGS})
 set_target_properties(vit_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -51,6 +53,9 @@ endif()
 if(VIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(VIT_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 file(REMOVE_RECURSE "${VIT_DEPS_DIR}/micromamba")  # its cache is far larger than the packages

@@ -16,7 +16,7 @@ CPP_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp'
 
 .NOTPARALLEL:
 .PHONY: all configure mnist from-scratch test test-full test-neon test-peers lint format clean
-.PHONY: mpi fuzz bench-extras kernel-resources gpu-deps gpu-check
+.PHONY: test-headers package test-package mpi fuzz bench-extras kernel-resources gpu-deps gpu-check
 
 all: configure
 	$(BUILD)
@@ -35,19 +35,27 @@ mpi: configure
 	cmake --preset release
 	$(BUILD)
 
+package: configure
+	cmake --preset package
+	cmake --build build/package --parallel $(JOBS) --target package
+
 from-scratch: configure
 	$(BUILD) --target vit_from_scratch
 	build/examples/vit_from_scratch $(ARGS)
 
 test: configure
-	@$(INSTALL) python3 $(MPI) $(if $(shell command -v nvcc),libboost-context-dev)
+	@$(INSTALL) python3 $(MPI) libopencv-core-dev $(if $(shell command -v nvcc),libboost-context-dev)
 	cmake --preset release -D VIT_BUILD_TESTS=ON
 	$(BUILD)
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
 
-# The tests under another preset: test-asan, test-tsan, test-avx2, test-baseline, test-clang.
+# The tests under another preset: test-asan, test-tsan, test-avx2, test-baseline, test-clang,
+# test-libcxx, test-mingw.
+NEEDS_clang := clang
+NEEDS_libcxx := clang-19 libc++-19-dev libc++abi-19-dev catch2
+NEEDS_mingw := g++-mingw-w64-x86-64-posix libz-mingw-w64-dev wine wine64 catch2
 test-%: configure
-	@$(INSTALL) python3 $(MPI) $(filter clang,$*)
+	@$(INSTALL) python3 $(MPI) $(NEEDS_$*)
 	cmake --preset $*
 	cmake --build build/$* --parallel $(JOBS)
 	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
@@ -66,10 +74,18 @@ fuzz: configure
 	cmake --build build/fuzz --parallel $(JOBS)
 	python3 scripts/fuzz.py $(ARGS)
 
+test-package: all package
+	@$(INSTALL) python3 git qemu-user
+	VIT_BUILD_DIR=build python3 -B tests/programs/test_package.py -v
+
+test-headers: mpi
+	python3 scripts/check_headers.py
+
 test-peers: all $(PEERS)/.complete
 	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/beside_python.py -v
 
 test-full: test test-asan test-tsan test-avx2 test-baseline test-clang test-neon test-peers
+	$(MAKE) fuzz test-package test-headers test-libcxx test-mingw
 	$(MAKE) kernel-resources TARGETS='75 80 89 90'
 
 # Fails if a kernel spills registers.

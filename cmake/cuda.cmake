@@ -45,15 +45,19 @@ endif()
 # Nothing refers to the object file, so it must be linked whole to make itself known.
 function(vit_add_cuda_library target archive source)
   add_library(${archive} STATIC ${source})
+  if(NOT VIT_INSTALL)
+    set_target_properties(${archive} PROPERTIES EXCLUDE_FROM_ALL ON)  # until something links it
+  endif()
   target_include_directories(${archive} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_options(${archive} PRIVATE -O3 --expt-relaxed-constexpr --threads=0)
+  # In place of a parent project's options, which nvcc would not understand.
+  set_property(TARGET ${archive} PROPERTY COMPILE_OPTIONS -O3 --expt-relaxed-constexpr --threads=0)
   set_target_properties(${archive} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY None
                                               CUDA_STANDARD 20)
   target_link_libraries(${archive} PRIVATE vit_compiled CUDA::cudart_static ${CMAKE_DL_LIBS})
   add_library(${target} INTERFACE)
-  target_link_libraries(${target} INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${archive}>" vit_compiled)
+  target_link_libraries(${target} INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,$<TARGET_NAME:${archive}>>" vit_compiled)
 endfunction()
 
 vit_add_cuda_library(vit_cuda vit_kernels kernels/cuda.cu)
 add_library(vit::cuda ALIAS vit_cuda)
-target_link_options(vit_cuda INTERFACE "LINKER:-rpath,${CUDAToolkit_LIBRARY_DIR}")
+target_link_options(vit_cuda INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath$<COMMA>${CUDAToolkit_LIBRARY_DIR}>")

@@ -22,6 +22,10 @@ else()
   set(VIT_CPU_FLAGS "")  # Arm's baseline has NEON
 endif()
 
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND VIT_CPU_FLAGS)
+  list(APPEND VIT_CPU_FLAGS -Wa,-muse-unaligned-vector-move)  # GCC cannot align AVX's stack there
+endif()
+
 if(NOT MSVC)
   set(VIT_UNFUSED_FLAGS -ffp-contract=off)  # to round as Pillow does
   set(VIT_OPTIMIZE_FLAGS -O3 -fno-math-errno -fno-semantic-interposition CACHE STRING "For vit::compiled")

@@ -31,7 +31,7 @@ endforeach()
 
 add_executable(vit_from_scratch vit_from_scratch.cpp)
 target_link_libraries(vit_from_scratch PRIVATE vit::compiled)
+target_compile_definitions(vit_from_scratch PRIVATE VIT_MNIST_SAMPLE="${PROJECT_SOURCE_DIR}/data/mnist-sample")
 
-foreach(program mnist_train vit_from_scratch)
-  target_compile_definitions(${program} PRIVATE VIT_MNIST_SAMPLE="${PROJECT_SOURCE_DIR}/data/mnist-sample")
-endforeach()
+# mnist_train finds its sample here as it does in an installation.
+file(COPY ../data/mnist-sample DESTINATION ../share/vit)

@@ -36,7 +36,8 @@ struct DataFlags {
     if (!folder.empty()) return vit::load_mnist(folder);
     std::cout << "No --data: training on the bundled sample of 5,000 digits. --download fetches "
                  "all of MNIST.\n";
-    return vit::load_mnist(VIT_MNIST_SAMPLE);
+    return vit::load_mnist(vit::os::program_path().parent_path().parent_path() /
+                           "share/vit/mnist-sample");
   }
 };
 

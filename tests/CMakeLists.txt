@@ -57,43 +57,25 @@ if(TARGET vit_mpi)
   target_link_libraries(ranks_program PRIVATE vit::compiled vit::mpi $<TARGET_NAME_IF_EXISTS:vit_nccl>)
 endif()
 
-# Each C++ block in these pages is a program, which must build and succeed.
-foreach(page README.md docs/api.md docs/architecture.md docs/cuda.md docs/distributed.md
-             docs/precision.md docs/pretrained.md docs/training.md)
-  if(page MATCHES distributed AND NOT TARGET vit_mpi)
-    continue()
-  endif()
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${page}")
-  file(READ "${PROJECT_SOURCE_DIR}/${page}" rest)
-  cmake_path(GET page STEM stem)
-  set(number 0)
-  while(rest MATCHES "```cpp\n([^`]*)```(.*)")
-    set(rest "${CMAKE_MATCH_2}")
-    math(EXPR number "${number} + 1")
-    set(snippet "snippet_${stem}_${number}")
-    file(CONFIGURE OUTPUT "${snippet}.cpp" CONTENT "@CMAKE_MATCH_1@" @ONLY)
-    add_executable(${snippet} "${CMAKE_CURRENT_BINARY_DIR}/${snippet}.cpp")
-    target_link_libraries(${snippet} PRIVATE vit::compiled)
-    add_test(NAME "C++ example ${number} of ${page} runs"
-      COMMAND "${CMAKE_COMMAND}" -D "PROGRAM=$<TARGET_FILE:${snippet}>" -D "SOURCE_DIR=${PROJECT_SOURCE_DIR}"
-              -P "${CMAKE_CURRENT_SOURCE_DIR}/run_snippet.cmake")
-    if(page MATCHES distributed)
-      target_link_libraries(${snippet} PRIVATE vit::mpi)
-      set_tests_properties("C++ example ${number} of ${page} runs" PROPERTIES
-        ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;OMPI_MCA_ess_singleton_isolated=1;OMPI_MCA_btl=self")
-    endif()
-  endwhile()
-endforeach()
+# Another project's files. They are here for the linter, and built by test_package.py.
+add_library(package_sources OBJECT EXCLUDE_FROM_ALL package/classify.cpp package/train.cpp)
+target_link_libraries(package_sources PRIVATE vit::compiled)
+
+include(snippets.cmake)
 
 # The programs, as a user runs them.
-if(VIT_BUILD_EXAMPLES)
+if(VIT_BUILD_EXAMPLES AND CMAKE_CROSSCOMPILING)
+  add_test(NAME "mnist_train finds its sample and learns" COMMAND mnist_train --preset tutorial)
+elseif(VIT_BUILD_EXAMPLES)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   foreach(module test_benchmarks test_classify test_distributed test_download test_hub
-                 test_image_train test_mnist_train)
+                 test_image_train test_mnist_train test_package)
     set(file "${CMAKE_CURRENT_SOURCE_DIR}/programs/${module}.py")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
-    file(STRINGS "${file}" definitions REGEX "def test_")
-    list(TRANSFORM definitions REPLACE ".*def test_([a-z0-9_]+).*" "\\1" OUTPUT_VARIABLE names)
+    file(READ "${file}" source)
+    string(REGEX REPLACE "class SlowTests.*" "" source "${source}")
+    string(REGEX MATCHALL "def test_[a-z0-9_]+" definitions "${source}")
+    list(TRANSFORM definitions REPLACE "def test_" "" OUTPUT_VARIABLE names)
     foreach(name IN LISTS names)
       add_test(NAME ${name} COMMAND Python3::Interpreter -B "${file}" -v Tests.test_${name})
       set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped" TIMEOUT 600

@@ -32,7 +32,11 @@ TEST_CASE("classes are matched by name, and what is no picture is skipped and co
     add_pictures(folder / name, 1);
   add_pictures(folder / "train/empty", 0);
   std::filesystem::copy(folder / "train/a/0.PNG", folder / "train/a/no extension");
+#ifdef _WIN32  // where a link needs a privilege
+  write_file(folder / "train/a/loop", "");
+#else
   std::filesystem::create_directory_symlink(folder / "train", folder / "train/a/loop");
+#endif
   write_file(folder / "train/a/notes.txt", "BMX");
   write_file(folder / "train/a/._0.PNG", "");
   write_file(folder / "train/a/cut.png", file_content(folder / "train/a/0.PNG").substr(0, 60));
@@ -77,8 +81,10 @@ TEST_CASE(
         std::vector<std::string>{"b/0.PNG=0", "b/1.PNG=0"});
   add_pictures(folder / "bus", 1);
   CHECK_FAILS(load_image_set(folder.path()), "is the training set, or a class like");
+#ifndef _WIN32  // whose names are not bytes
   add_pictures(folder / "train/caf\xe9", 1);
   CHECK_FAILS(load_image_set(folder / "train"), "not UTF-8");
+#endif
 }
 
 TEST_CASE("CIFAR-10's records become pictures") {

@@ -128,6 +128,7 @@ TEST_CASE("a picture cannot claim more pixels than its file can hold") {
 TEST_CASE("tensor memory is flat over 10,000 steps") {
   if (!MemoryPool::kEnabled) SKIP("the pool, which counts, is off under AddressSanitizer");
   Format1Run run;
+  const ScopedThreads one(1);  // another would take its first blocks whenever it first got a core
   std::vector<MemoryStats> stats;
   Trainer(run.model, {.epochs = 5000, .batch_size = 4, .mix = {.mixup = 1}})
       .fit(run.data, run.data, {.quiet = true, .on_epoch = [&](const EpochMetrics&) {

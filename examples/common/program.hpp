@@ -21,6 +21,7 @@ inline int run_program(const char* name, const char* description,
     std::cerr << vit::text(name, ": ", error, '\n');
   };
   try {
+    vit::Device::cpu();  // which says if this CPU is too old, before any code for pixels runs
     CLI::App app(description, name);
     try {
       const int status = body(app);

@@ -68,7 +68,7 @@ void configs(std::string_view bytes) {
       may_fail([&] {
         const VisionTransformer loaded = VisionTransformer::from_memory(files);
         const Image picture({9, 7});
- if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(picture.view()));
+        if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(picture.view()));
       });
     }
   }

@@ -4,10 +4,9 @@
 #include <string>
 #include <vector>
 
-#ifdef VIT_CATCH2_HEADER_ONLY  // version 2, for `make test-neon`: 3 is not packaged for a cross
-                               // build
+#ifdef VIT_CATCH2_HEADER_ONLY  // version 2, which cannot skip a test; CTest goes by the word
 #include <catch2/catch.hpp>
-#define SKIP FAIL
+#define SKIP(why) FAIL("SKIPPED: " << why)
 #define ContainsSubstring Contains
 #else
 #include <catch2/catch_test_macros.hpp>

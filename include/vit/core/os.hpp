@@ -21,6 +21,8 @@ VIT_API int available_cores();
 VIT_API int first_core();
 
 VIT_API int process_id();
+/// The running program's file, after any links.
+VIT_API std::filesystem::path program_path();
 VIT_API bool is_terminal(std::FILE* stream);
 
 /// Memory that starts on a cache line, or null. Very large blocks ask for huge pages.

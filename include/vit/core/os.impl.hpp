@@ -13,11 +13,18 @@
 #include <malloc.h>
 #include <process.h>
 #include <sys/locking.h>
+// Declared here, to spare users the macros of <windows.h>.
+struct HINSTANCE__;
+extern "C" __declspec(dllimport) unsigned long __stdcall GetModuleFileNameW(HINSTANCE__*, wchar_t*,
+                                                                            unsigned long);
 #else
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
 #endif
 
 namespace vit::os {
@@ -52,6 +59,11 @@ VIT_API int first_core() {
 #ifdef _WIN32
 
 VIT_API int process_id() { return _getpid(); }
+VIT_API std::filesystem::path program_path() {
+  std::wstring path(1 << 15, L'\0');
+  path.resize(GetModuleFileNameW(nullptr, path.data(), static_cast<unsigned long>(path.size())));
+  return path;
+}
 VIT_API bool is_terminal(std::FILE* stream) { return _isatty(_fileno(stream)) != 0; }
 VIT_API void* allocate(std::size_t bytes) { return _aligned_malloc(bytes, kCacheLine); }
 VIT_API void release(void* block) { _aligned_free(block); }
@@ -71,6 +83,14 @@ VIT_API bool try_lock(std::FILE* file) { return _locking(_fileno(file), _LK_NBLC
 #else
 
 VIT_API int process_id() { return getpid(); }
+VIT_API std::filesystem::path program_path() {
+  char path[4096] = "/proc/self/exe";
+#ifdef __APPLE__
+  std::uint32_t size = sizeof path;
+  _NSGetExecutablePath(path, &size);
+#endif
+  return std::filesystem::canonical(path);
+}
 VIT_API bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 VIT_API void* allocate(std::size_t bytes) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20;

@@ -4,7 +4,7 @@
 #include <zlib.h>
 
 #include "vit/io/exif.hpp"
-#include "vit/io/image_file.hpp"
+#include "vit/io/image_kind.hpp"
 
 namespace vit::detail {
 

@@ -7,16 +7,11 @@
 #include "vit/core/api.hpp"
 #include "vit/core/file.hpp"
 #include "vit/core/image.hpp"
+#include "vit/io/image_kind.hpp"
 
 namespace vit {
 
 inline constexpr std::uint64_t kMostImageFileBytes = std::uint64_t{1} << 30;
-
-/// Whether a file that starts so is of a kind that `decode_image` reads.
-inline bool starts_like_an_image(std::string_view bytes) {
-  return bytes.starts_with("\xff\xd8\xff") || bytes.starts_with("\x89PNG") ||
-         bytes.starts_with("GIF8") || bytes.starts_with("BM");
-}
 
 /// The picture in a file's bytes, turned upright as its EXIF data says. Of 16 bits the upper 8 are
 /// kept, and of an animation the first frame. `source` names the bytes in errors.

@@ -1,13 +1,14 @@
 #pragma once
 
+#include "vit/train/fit.hpp"
+#include "vit/train/recipe.hpp"
 #include "vit/train/run_folder.hpp"
 #include "vit/train/scores.hpp"
-#include "vit/train/trainer.hpp"
 
 namespace vit::detail {
 
 /// What a run says about itself, and the models and the report that it leaves. For
-/// `trainer.impl.hpp`.
+/// `.impl.hpp` files alone.
 class RunResults {
  public:
   /// A `VisionTransformer` takes the data's class names as its labels.
