@@ -12,6 +12,7 @@
 #include "../support/format_1_run.hpp"
 #include "json_mutator.hpp"
 
+// NOLINTNEXTLINE(readability-identifier-naming): the name is libFuzzer's
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
 
 namespace vit::fuzz {
