@@ -215,7 +215,9 @@ class Tests(ProgramTest):
         broken = os.environ | MPI_SETTINGS | {"OMPI_MCA_pml": "no-such-component"}
         self.succeed(*TUTORIAL, "--epochs", 1, env=broken)
         job = self.start(*TUTORIAL, "--epochs", 1, "--distributed", env=broken)
-        self.assertIn("no-such-component", job.communicate()[1])
+        output, _ = job.communicate()
+        self.assertNotEqual(job.returncode, 0)  # Open MPI's own message is sometimes lost
+        self.assertNotIn("epoch", output)
 
     def test_image_train_trains_and_scores_on_ranks(self):
         for i in range(22):
