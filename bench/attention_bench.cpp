@@ -139,6 +139,6 @@ int run(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("attention_bench", "Times attention, fused and unfused.",
-                               [&](CLI::App& app) { return run(app, argc, argv); });
+  return examples::run_program("attention_bench", "Times attention, fused and unfused.", argc, argv,
+                               run);
 }

@@ -10,9 +10,9 @@
 namespace {
 
 int run(CLI::App& app, int argc, char** argv) {
-  std::string folder;
+  vit::Path folder;
   std::string level = "full";
-  app.add_option("folder", folder)->required();
+  examples::add_path(app, "folder", folder, "Of pictures")->required();
   app.add_option("--augment", level)->check(CLI::IsMember({"none", "light", "full"}));
   app.parse(argc, argv);
 
@@ -39,5 +39,5 @@ int run(CLI::App& app, int argc, char** argv) {
 int main(int argc, char** argv) {
   return examples::run_program(
       "augment_bench", "Prints the milliseconds a picture takes, for three passes over a folder.",
-      [&](CLI::App& app) { return run(app, argc, argv); });
+      argc, argv, run);
 }

@@ -46,6 +46,5 @@ int run(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("bandwidth_bench", "Times one pass over memory.",
-                               [&](CLI::App& app) { return run(app, argc, argv); });
+  return examples::run_program("bandwidth_bench", "Times one pass over memory.", argc, argv, run);
 }

@@ -148,11 +148,11 @@ int run(CLI::App& app, int argc, char** argv) {
   Options options;
   std::vector<std::string> models{"tiny", "small", "base"};
   std::vector<int> patches{16, 8};
-  std::string config_file;
+  vit::Path config_file;
   bool json = false;
   CLI::Option* by_name =
       app.add_option("--model", models, "Default: tiny small base")->check(CLI::IsMember(presets));
-  app.add_option("--config", config_file, "A JSON file that describes another model")
+  examples::add_path(app, "--config", config_file, "A JSON file that describes another model")
       ->excludes(by_name);
   app.add_option("--patch", patches, "Default: 16 8");
   app.add_option("--image-size", options.image_size, "Default: 224");
@@ -197,6 +197,5 @@ int run(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("model_bench", "Times Vision Transformers.",
-                               [&](CLI::App& app) { return run(app, argc, argv); });
+  return examples::run_program("model_bench", "Times Vision Transformers.", argc, argv, run);
 }

@@ -66,6 +66,5 @@ int run(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("ranks_bench", "Times data-parallel training.",
-                               [&](CLI::App& app) { return run(app, argc, argv); });
+  return examples::run_program("ranks_bench", "Times data-parallel training.", argc, argv, run);
 }

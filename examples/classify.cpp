@@ -35,12 +35,13 @@ struct Classifier {
     std::vector<Path> files;
     for (const std::string& argument : arguments) {
       try {
+        const Path path = vit::path_of(argument);
         std::error_code ignored;
         vit::Skipped skipped;
-        const auto found = std::filesystem::is_directory(argument, ignored)
-                               ? vit::find_pictures(argument, skipped)
-                               : std::vector<Path>{argument};
-        vit::require(!found.empty(), "there are no pictures in ", Path(argument));
+        const auto found = std::filesystem::is_directory(path, ignored)
+                               ? vit::find_pictures(path, skipped)
+                               : std::vector{path};
+        vit::require(!found.empty(), "there are no pictures in ", path);
         files.insert(files.end(), found.begin(), found.end());
       } catch (const vit::Error& error) {
         report(error.what());
@@ -107,8 +108,8 @@ struct Classifier {
 int classify(CLI::App& app, int argc, char** argv) {
   std::string model_name;
   std::vector<std::string> pictures;
-  std::string npy_file;
-  std::string attention_folder;
+  vit::Path npy_file;
+  vit::Path attention_folder;
   vit::ImageSize size;
   examples::AnswerFormat format;
   examples::DeviceFlags device;
@@ -121,14 +122,15 @@ int classify(CLI::App& app, int argc, char** argv) {
   app.add_flag("--json", format.json, "Print a line of JSON for each picture");
   app.add_flag("--logits", format.logits, "Print the logits too");
   app.add_flag("--embed", format.embedding, "Print the embedding too: what the head sees");
-  app.add_option("--embed-out", npy_file,
-                 "A .npy file that gets an embedding for each picture printed");
-  app.add_option("--attention", attention_folder, "A folder that gets heat maps of the attention");
+  examples::add_path(app, "--embed-out", npy_file,
+                     "A .npy file that gets an embedding for each picture printed");
+  examples::add_path(app, "--attention", attention_folder,
+                     "A folder that gets heat maps of the attention");
   examples::add_size_option(app, size, "Another input size than the model's own");
   device.add_to(app);
   app.parse(argc, argv);
   device.set_threads();
-  vit::require(npy_file.empty() || npy_file.ends_with(".npy"), "--embed-out: ", npy_file,
+  vit::require(npy_file.empty() || npy_file.extension() == ".npy", "--embed-out: ", npy_file,
                " does not end in .npy");
 
   auto model = vit::VisionTransformer::load(examples::find_model(model_name));
@@ -157,6 +159,6 @@ int classify(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("classify", "Runs a Vision Transformer on pictures.",
-                               [&](CLI::App& app) { return classify(app, argc, argv); });
+  return examples::run_program("classify", "Runs a Vision Transformer on pictures.", argc, argv,
+                               classify);
 }

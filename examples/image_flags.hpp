@@ -10,11 +10,11 @@
 namespace examples {
 
 struct ImageFlags {
-  std::string data;
+  vit::Path data;
   std::optional<double> validation_share;
   bool verify = true;
   std::string model;
-  std::string config_file;
+  vit::Path config_file;
   vit::ViTConfig config;
   vit::ImageSize image_size;
   bool freeze = false;
@@ -25,14 +25,13 @@ struct ImageFlags {
   ImagePreset preset;
 
   void add_to(CLI::App& app) {
-    app.add_option(
-           "--data", data,
-           "A folder for each class, perhaps under train/ and val/; or CIFAR-10's binary files")
+    add_path(app, "--data", data,
+             "A folder for each class, perhaps under train/ and val/; or CIFAR-10's binary files")
         ->required();
     CLI::Option* pretrained = app.add_option(
         "--model", model, "A model to fine-tune: its folder, or its name on the Hugging Face hub");
-    app.add_option("--config", config_file,
-                   "A JSON file that describes a model to train from scratch")
+    add_path(app, "--config", config_file,
+             "A JSON file that describes a model to train from scratch")
         ->excludes(pretrained);
     app.add_flag("--freeze", freeze, "Train the head alone")->needs(pretrained);
     app.add_flag("--eval-only", eval_only,

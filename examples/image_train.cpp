@@ -144,7 +144,6 @@ int train(CLI::App& app, int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  return examples::run_program("image_train",
-                               "Trains or fine-tunes a Vision Transformer on pictures.",
-                               [&](CLI::App& app) { return train(app, argc, argv); });
+  return examples::run_program(
+      "image_train", "Trains or fine-tunes a Vision Transformer on pictures.", argc, argv, train);
 }

@@ -13,15 +13,15 @@
 namespace {
 
 struct DataFlags {
-  std::string folder;
+  vit::Path folder;
   bool download = false;
   std::string url = "https://ossci-datasets.s3.amazonaws.com/mnist/";
   int hold_out = 0;
 
   void add_to(CLI::App& app) {
     CLI::App& group = *app.add_option_group("Data");
-    group.add_option("--data", folder,
-                     "A folder with MNIST or Fashion-MNIST; default: a sample of MNIST");
+    examples::add_path(group, "--data", folder,
+                       "A folder with MNIST or Fashion-MNIST; default: a sample of MNIST");
     group.add_flag("--download", download, "Fetch all of MNIST into --data, or into mnist/");
     group.add_option("--download-url", url, "Where --download finds the four files");
     group
@@ -51,7 +51,7 @@ void add_warp_flags(CLI::App& app, vit::RandomAffine& warp) {
 }
 
 /// The preset's model on this data, or the one in the file.
-vit::ViTConfig choose_model(vit::ViTConfig preset, const std::string& config_file,
+vit::ViTConfig choose_model(vit::ViTConfig preset, const vit::Path& config_file,
                             const vit::Dataset& data) {
   preset.image_size = static_cast<int>(data.sample_shape()[1]);
   if (config_file.empty()) return preset;
@@ -66,14 +66,14 @@ int train(CLI::App& app, int argc, char** argv) {
       {"default", examples::default_preset},
       {"best", examples::best_preset}};
   std::string preset_name = "default";
-  std::string config_file;
+  vit::Path config_file;
   examples::MnistPreset chosen;
   DataFlags data_flags;
   examples::RunFlags run;
   app.add_option("--preset", preset_name, "The model and its recipe")
       ->check(CLI::IsMember(presets));
-  app.add_option("--config", config_file,
-                 "A JSON file that gives the model in place of the preset's");
+  examples::add_path(app, "--config", config_file,
+                     "A JSON file that gives the model in place of the preset's");
   app.add_flag("--pytorch-init,!--no-pytorch-init", chosen.pytorch_init,
                "Start from PyTorch's default weights, not a truncated normal of 0.02");
   data_flags.add_to(app);
@@ -123,5 +123,5 @@ int train(CLI::App& app, int argc, char** argv) {
 
 int main(int argc, char** argv) {
   return examples::run_program("mnist_train", "Trains a Vision Transformer on handwritten digits.",
-                               [&](CLI::App& app) { return train(app, argc, argv); });
+                               argc, argv, train);
 }

@@ -33,7 +33,11 @@ def seeds(target: str) -> Iterator[bytes]:
             tensor = {"dtype": dtype, "shape": shape, "data_offsets": [0, 64]}
             yield json.dumps({"__metadata__": {"a": "b"}, "x": tensor}).encode()
     elif target == "configs":
-        yield from (path.read_bytes() for path in sorted(FIXTURES.rglob("*.json")))
+        for path in sorted(FIXTURES.glob("models/*/*.json")):
+            place = {"model": path.parent.name, "file": path.name}
+            yield json.dumps(json.loads(path.read_bytes()) | place).encode()
+        ours = json.loads((FIXTURES / "format_1" / "model" / "config.json").read_bytes())
+        yield json.dumps(ours | {"model": "format_1", "file": "config.json"}).encode()
         sizes = {"patch_size": 4, "depth": 2, "mlp_ratio": 4, "registers": 1, "pooling": "mean"}
         document = {"num_classes": 3, "architecture": "ViT-Tiny", "transformer_config": sizes}
         yield json.dumps(document).encode()

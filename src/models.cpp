@@ -4,3 +4,4 @@
 #include "vit/models/builder.impl.hpp"
 #include "vit/models/model_folder.impl.hpp"
 #include "vit/models/vision_transformer.impl.hpp"
+#include "vit/models/vision_transformer_passes.impl.hpp"

@@ -29,12 +29,10 @@ class Streamed : public Subset {
 TEST_CASE("classes are matched by name, and what is no picture is skipped and counted") {
   const TemporaryFolder folder;
   for (const char* name : {"train/a", "train/b b/deep", "train/ü", "train/.thumbnails", "Val/ü"})
-    add_pictures(folder / name, 1);
+    add_pictures(folder / path_of(name), 1);
   add_pictures(folder / "train/empty", 0);
   std::filesystem::copy(folder / "train/a/0.PNG", folder / "train/a/no extension");
-#ifdef _WIN32  // where a link needs a privilege
-  write_file(folder / "train/a/loop", "");
-#else
+#ifndef _WIN32  // where a link needs a privilege
   std::filesystem::create_directory_symlink(folder / "train", folder / "train/a/loop");
 #endif
   write_file(folder / "train/a/notes.txt", "BMX");
@@ -52,7 +50,7 @@ TEST_CASE("classes are matched by name, and what is no picture is skipped and co
 
   add_pictures(folder / "Val/c", 1);
   CHECK_FAILS(load_image_set(folder.path()), "the class \"c\" is not among the classes of");
-  CHECK_FAILS(load_image_set(folder / "train/ü"), "no folders of readable pictures");
+  CHECK_FAILS(load_image_set(folder / path_of("train/ü")), "no folders of readable pictures");
 }
 
 TEST_CASE("one tree is split by class, with each picture on one side") {

@@ -1,7 +1,6 @@
 #include "hub.hpp"
 
 #include <chrono>
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <thread>
@@ -17,17 +16,19 @@ namespace fs = std::filesystem;
 using vit::Path;
 
 std::string variable(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : fallback;
+  const std::u8string value = vit::os::variable(name).u8string();
+  return value.empty() ? fallback : std::string(value.begin(), value.end());
 }
 
 Path home_folder() {
   const std::string caches =
       variable("XDG_CACHE_HOME", variable("HOME", variable("USERPROFILE", ".")) + "/.cache");
-  return variable("HF_HOME", caches + "/huggingface");
+  return vit::path_of(variable("HF_HOME", caches + "/huggingface"));
 }
 
-Path cache_folder() { return variable("HF_HUB_CACHE", (home_folder() / "hub").string()); }
+Path cache_folder() {
+  return vit::path_of(variable("HF_HUB_CACHE", vit::utf8(home_folder() / "hub")));
+}
 
 /// From the environment, or from `hf auth login`.
 std::string token() {
@@ -194,13 +195,14 @@ class CachedModel {
 }  // namespace
 
 Path find_model(const std::string& name) {
-  if (fs::is_directory(name)) return name;
-  vit::require(!fs::exists(name), Path(name),
+  Path folder = vit::path_of(name);
+  if (fs::is_directory(folder)) return folder;
+  vit::require(!fs::exists(folder), folder,
                " is a file; a model is a folder with config.json and model.safetensors");
   const std::size_t slash = name.find('/');
   const std::string owner = name.substr(0, slash);
   const std::string model = slash == std::string::npos ? "" : name.substr(slash + 1);
-  vit::require(is_plain_word(owner) && is_plain_word(model), "there is no folder ", Path(name),
+  vit::require(is_plain_word(owner) && is_plain_word(model), "there is no folder ", folder,
                ", and that is not a hub name such as google/vit-base-patch16-224");
   return CachedModel(owner, model).complete();
 }

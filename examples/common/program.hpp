@@ -14,8 +14,9 @@
 namespace examples {
 
 /// Runs a program's body. Any failure becomes one line on standard error and a non-zero status.
-inline int run_program(const char* name, const char* description,
-                       vit::FunctionRef<int(CLI::App&)> body) {
+/// The body gets its arguments in UTF-8.
+inline int run_program(const char* name, const char* description, int argc, char** argv,
+                       int (*body)(CLI::App&, int, char**)) {
   const auto report = [&](const std::string& error) {
     std::cout.flush();
     std::cerr << vit::text(name, ": ", error, '\n');
@@ -23,8 +24,11 @@ inline int run_program(const char* name, const char* description,
   try {
     vit::Device::cpu();  // which says if this CPU is too old, before any code for pixels runs
     CLI::App app(description, name);
+#ifdef _WIN32
+    argv = app.ensure_utf8(argv);
+#endif
     try {
-      const int status = body(app);
+      const int status = body(app, argc, argv);
       vit::require(std::cout.flush().good(), "cannot write the output");
       leave_ranks(nullptr, report);
       return status;
@@ -35,6 +39,12 @@ inline int run_program(const char* name, const char* description,
     leave_ranks(error.what(), report);
     return 1;
   }
+}
+
+inline CLI::Option* add_path(CLI::App& app, const std::string& name, vit::Path& path,
+                             const std::string& description) {
+  const auto set = [&path](const std::string& given) { path = vit::path_of(given); };
+  return app.add_option_function<std::string>(name, set, description)->type_name("PATH");
 }
 
 /// An option whose values are the names of an enumeration's.

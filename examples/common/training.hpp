@@ -46,8 +46,8 @@ inline void add_recipe_flags(CLI::App& app, vit::Recipe& recipe) {
 
 /// Where a run computes, and what it writes.
 struct RunFlags : DeviceFlags {
-  std::string out;
-  std::string metrics;
+  vit::Path out;
+  vit::Path metrics;
   bool resume = false;
   bool distributed = false;
 
@@ -55,10 +55,10 @@ struct RunFlags : DeviceFlags {
     DeviceFlags::add_to(app);
     CLI::App& group = *app.add_option_group("Run");
     CLI::Option* folder =
-        group.add_option("--out", out, "Default: a new numbered folder under runs/");
+        add_path(group, "--out", out, "Default: a new numbered folder under runs/");
     group.add_flag("--resume", resume, "Go on from the checkpoint in --out, if there is one")
         ->needs(folder);
-    group.add_option("--metrics", metrics, "A file that gets a JSON line an epoch");
+    add_path(group, "--metrics", metrics, "A file that gets a JSON line an epoch");
     group.add_flag("--distributed", distributed,
                    "Train one model on all the ranks that mpirun or srun has started");
   }

@@ -18,6 +18,7 @@
 #include "vit/nn/sequential.hpp"
 #include "vit/train/clip.hpp"
 #include "vit/train/evaluate.hpp"
+#include "vit/train/loss.hpp"
 #include "vit/train/optimizer.hpp"
 #include "vit/train/run_folder.hpp"
 #include "vit/train/scores.hpp"

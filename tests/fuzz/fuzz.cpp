@@ -47,32 +47,33 @@ void safetensors(std::string_view bytes) {
   SafetensorsFile(InputFile("input", file)).read_all();
 }
 
-/// As a builder's document, and in place of each JSON file of each small model.
+/// In place of the file of a small model that its keys "model" and "file" name, or else as a
+/// builder's document.
 void configs(std::string_view bytes) {
   static const auto models = [] {
-    std::vector<std::map<std::string, std::string>> all;
-    for (const auto& folder : std::filesystem::directory_iterator(kFixtures / "models")) {
-      if (!folder.is_directory()) continue;
-      auto& files = all.emplace_back();
+    std::map<Json, std::map<std::string, std::string>> all;
+    const auto add = [&](const std::string& name, const Path& folder) {
       for (const auto& file : std::filesystem::directory_iterator(folder))
-        files[utf8(file.path().filename())] = read_file(file, kMostJsonBytes);
+        all[name][utf8(file.path().filename())] = read_file(file, kMostJsonBytes);
+    };
+    for (const auto& folder : std::filesystem::directory_iterator(kFixtures / "models")) {
+      if (folder.is_directory()) add(utf8(folder.path().filename()), folder);
     }
+    add("format_1", kFixtures / "format_1/model");
     return all;
   }();
-  parse_json(bytes, "input");
-  may_fail([&] { text(TransformerBuilder::from_json(bytes).get_model_summary()); });
-  for (const auto& model : models) {
-    for (const auto& [name, content] : model) {
-      if (!name.ends_with(".json")) continue;
-      FilesInMemory files(model.begin(), model.end());
-      files[name] = bytes;
-      may_fail([&] {
-        const VisionTransformer loaded = VisionTransformer::from_memory(files);
-        const Image picture({9, 7});
-        if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(picture.view()));
-      });
-    }
+  Json document = parse_json(bytes, "input");
+  if (!document.is_object() || !document["file"].is_string() ||
+      !models.contains(document["model"])) {
+    text(TransformerBuilder::from_json(bytes).get_model_summary());
+    return;
   }
+  const auto& model = models.at(document["model"]);
+  FilesInMemory files(model.begin(), model.end());
+  files[document["file"].get<std::string>()] = bytes;
+  const VisionTransformer loaded = VisionTransformer::from_memory(files);
+  const Image picture({9, 7});
+  if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(picture.view()));
 }
 
 /// All that is read of a picture before stb gets it.

@@ -3,14 +3,19 @@
 
 #include <iostream>
 
-// A user's own stb, with settings of its own: here before vit's, and in the other file after it.
+// A user's own Eigen, and stb with settings of its own: here before vit, in the other file after.
 #define STB_IMAGE_IMPLEMENTATION
 #define STBI_ONLY_PNM
+#include <Eigen/Core>
+#include <nlohmann/json.hpp>
 #include <stb_image.h>
+// Names that both libraries have, as many programs bring them in.
+using namespace Eigen;  // NOLINT(google-build-using-namespace)
 
 #include <vit/vit.hpp>
 
 vit::Tensor draw_in_other_file();
+float users_eigen_product();
 bool users_stb_reads(const std::string& bytes);
 vit::Tensor train_save_load_and_run(vit::VisionTransformer& model, const vit::Tensor& images,
                                     const vit::Path& folder);
@@ -27,6 +32,10 @@ int main(int /*argc*/, char** argv) try {
   vit::require(vit::decode_image(png).width() == 3, "the user's settings changed vit's stb");
   vit::require(users_stb_reads("P5 1 1 255 x") && !users_stb_reads(png),
                "vit's settings changed the user's stb");
+
+  vit::require(users_eigen_product() == 20 && Vector2f(3, 4).norm() == 5,
+               "the user's Eigen is wrong");
+  vit::require(nlohmann::json::parse("[7]")[0] == 7, "the user's JSON library is wrong");
 
   vit::VisionTransformer model({.image_size = 8,
                                 .patch_size = 4,

@@ -1,7 +1,14 @@
 #include <vit/vit.hpp>
 
 // After vit, on purpose.
+#include <Eigen/Core>
 #include <stb_image.h>
+
+float users_eigen_product() {
+  Eigen::MatrixXf matrix(2, 2);
+  matrix << 2, 0, 0, 4;
+  return (matrix * matrix).diagonal().sum();
+}
 
 bool users_stb_reads(const std::string& bytes) {
   return stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()),

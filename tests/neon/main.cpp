@@ -6,5 +6,6 @@
 #include "vit/core/parallel.impl.hpp"
 #include "vit/io/safetensors.impl.hpp"
 #include "vit/models/vision_transformer.impl.hpp"
+#include "vit/models/vision_transformer_passes.impl.hpp"
 
 TEST_CASE("the ops are NEON's") { CHECK(vit::Device::cpu().description() == "cpu (NEON)"); }

@@ -18,6 +18,8 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 MODELS = FIXTURES / "models"
 PICTURE = FIXTURES / "pictures" / "rgb.png"
 TUTORIAL = ["--preset", "tutorial"]
+OUTPUTS = ["checkpoint.safetensors", "config.json", "model.safetensors", "report.html"]
+EMULATOR = os.environ.get("VIT_EMULATOR")  # for a Windows build
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # these tests are of the CPU, also beside a card
 
 
@@ -97,11 +99,9 @@ class ProgramTest(unittest.TestCase):
     def start(self, *flags, program=None, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         program = program or self.program
-        command = [
-            BUILD / ("bench" if program.endswith("_bench") else "examples") / program,
-            *map(str, flags),
-        ]
-        process = subprocess.Popen(command, cwd=self.folder, text=True, **(pipes | options))
+        path = BUILD / ("bench" if program.endswith("_bench") else "examples") / program
+        command = [*([EMULATOR, f"{path}.exe"] if EMULATOR else [path]), *map(str, flags)]
+        process = subprocess.Popen(command, cwd=self.folder, encoding="utf-8", **(pipes | options))
         self.addCleanup(process.kill)
         return process
 

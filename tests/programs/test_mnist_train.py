@@ -1,28 +1,15 @@
 """mnist_train and vit_from_scratch, from the outside."""
 
-import ctypes
 import json
 import os
 import pty
-import random
 import re
 import resource
-import signal
 import statistics
 import subprocess
-import time
 import unittest
 
-from support import BUILD, TUTORIAL, ProgramTest
-
-# Everything random is on, so that resuming has to get all of it right.
-RANDOM_RUN = [*TUTORIAL, "--epochs", 30, "--dropout", 0.1, "--rotate", 10, "--hold-out", 500]
-OUTPUTS = ["checkpoint.safetensors", "config.json", "model.safetensors", "report.html"]
-
-
-def wait_for_an_epoch(process):
-    """False if the process ended first."""
-    return any(line.startswith("epoch") for line in process.stdout)
+from support import BUILD, OUTPUTS, TUTORIAL, ProgramTest
 
 
 class Tests(ProgramTest):
@@ -69,91 +56,6 @@ class Tests(ProgramTest):
         process.communicate()
         os.close(ours)
         self.assertRegex(shown.decode(), r"\[[#.]+\] loss [\d.]+  acc [\d.]+%  [\d,]+ images/s")
-
-    def test_killed_at_any_moment_and_resumed_gives_the_same_bytes(self):
-        self.succeed(*RANDOM_RUN, "--out", "whole")
-        flags = [*RANDOM_RUN, "--out", "killed", "--resume"]
-        moments = random.Random(0)
-        kills = 0
-        for attempt in range(12):
-            process = self.start(*flags)
-            if attempt % 2 == 1:
-                wait_for_an_epoch(process)
-            time.sleep(moments.uniform(0, 0.02))
-            process.kill()
-            process.communicate()
-            kills += process.returncode == -signal.SIGKILL
-        self.assertGreater(kills, 0)
-        self.succeed(*flags)
-        self.assertEqual(self.files_in("killed"), OUTPUTS)
-        whole, killed = (self.content(f"{run}/model.safetensors") for run in ("whole", "killed"))
-        self.assertEqual(whole, killed)
-
-    def test_fifty_kills_lose_no_checkpoint(self):
-        # One update an epoch on few images, so that much of the time goes into saving.
-        small = [*TUTORIAL, "--hold-out", 3990, "--epochs", 100_000]
-        flags = [*small, "--out", "run", "--resume"]
-        moments = random.Random(1)
-        finished = 0
-        for _ in range(50):
-            process = self.start(*flags)
-            first = next(line for line in process.stdout if line.startswith("epoch"))
-            self.assertGreater(int(first.split()[1].split("/")[0]), finished)
-            time.sleep(moments.uniform(0, 0.01))
-            process.kill()
-            last = [first, *process.stdout.read().splitlines()][-1]
-            finished = int(last.split()[1].split("/")[0])
-            self.assertEqual((process.communicate()[1], process.returncode), ("", -signal.SIGKILL))
-
-    def test_a_read_only_folder_is_one_line_and_keeps_the_checkpoint(self):
-        def give_up_overriding_permissions():
-            drop_from_bounding_set, override = 24, 1  # which root would otherwise do
-            if os.getuid() == 0:
-                ctypes.CDLL(None).prctl(drop_from_bounding_set, override, 0, 0, 0)
-
-        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
-        process = self.start(*flags)
-        self.assertTrue(wait_for_an_epoch(process))
-        process.send_signal(signal.SIGINT)
-        process.communicate()
-        before = self.content("run/checkpoint.safetensors")
-        (self.folder / "run").chmod(0o555)
-        self.addCleanup((self.folder / "run").chmod, 0o755)
-        self.check_refused("Permission denied", *flags, preexec_fn=give_up_overriding_permissions)
-        self.assertEqual(self.content("run/checkpoint.safetensors"), before)
-
-    def test_ctrl_c_saves_a_checkpoint_that_resumes(self):
-        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
-        for expected in ("stopped in epoch", "resuming after"):
-            process = self.start(*flags)
-            output = ""
-            while "\nepoch" not in output and process.poll() is None:
-                output += process.stdout.readline()
-            process.send_signal(signal.SIGINT)
-            output += process.communicate()[0]
-            self.assertEqual(process.returncode, 130)
-            self.assertIn(expected, output)
-        self.assertEqual(self.files_in("run"), ["checkpoint.safetensors"])
-
-    def test_a_failed_write_is_one_line_and_keeps_the_checkpoint(self):
-        def limit_files():
-            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-
-        flags = [*TUTORIAL, "--epochs", 100_000, "--out", "run", "--resume"]
-        process = self.start(*flags)
-        self.assertTrue(wait_for_an_epoch(process))
-        process.kill()
-        process.communicate()
-        before = self.content("run/checkpoint.safetensors")
-        cause = 'cannot write "run/checkpoint.safetensors": File too large'
-        self.check_refused(cause, *flags, preexec_fn=limit_files)
-        self.assertEqual(self.content("run/checkpoint.safetensors"), before)
-        self.assertEqual(self.files_in("run"), ["checkpoint.safetensors"])
-
-    @unittest.skipUnless(os.path.exists("/dev/full"), "needs /dev/full")
-    def test_a_full_disk_is_one_line(self):
-        self.check_refused("No space left on device", *TUTORIAL, "--metrics", "/dev/full")
 
     def test_bad_input_is_one_line_with_its_cause(self):
         self.succeed(*TUTORIAL, "--epochs", 1, "--out", "run")

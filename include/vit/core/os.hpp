@@ -23,6 +23,8 @@ VIT_API int first_core();
 VIT_API int process_id();
 /// The running program's file, after any links.
 VIT_API std::filesystem::path program_path();
+/// An environment variable's value, or nothing. It is a path so that it keeps any script.
+VIT_API std::filesystem::path variable(const char* name);
 VIT_API bool is_terminal(std::FILE* stream);
 
 /// Memory that starts on a cache line, or null. Very large blocks ask for huge pages.

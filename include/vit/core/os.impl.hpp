@@ -64,6 +64,10 @@ VIT_API std::filesystem::path program_path() {
   path.resize(GetModuleFileNameW(nullptr, path.data(), static_cast<unsigned long>(path.size())));
   return path;
 }
+VIT_API std::filesystem::path variable(const char* name) {
+  const wchar_t* value = _wgetenv(std::filesystem::path(name).c_str());
+  return value != nullptr ? value : L"";
+}
 VIT_API bool is_terminal(std::FILE* stream) { return _isatty(_fileno(stream)) != 0; }
 VIT_API void* allocate(std::size_t bytes) { return _aligned_malloc(bytes, kCacheLine); }
 VIT_API void release(void* block) { _aligned_free(block); }
@@ -90,6 +94,10 @@ VIT_API std::filesystem::path program_path() {
   _NSGetExecutablePath(path, &size);
 #endif
   return std::filesystem::canonical(path);
+}
+VIT_API std::filesystem::path variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
 }
 VIT_API bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 VIT_API void* allocate(std::size_t bytes) {

@@ -42,7 +42,7 @@ inline LabelledImages read_cifar(const std::vector<Path>& files) {
         }
         return image;
       };
-      images.items.push_back({text(path.filename().string(), " #", at / kRecord), label, load});
+      images.items.push_back({text(utf8(path.filename()), " #", at / kRecord), label, load});
     }
   }
   return images;

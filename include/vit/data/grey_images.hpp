@@ -55,18 +55,7 @@ class GreyImages : public Dataset {
   std::int32_t label(Index index) const override { return stored_->labels[checked(index)]; }
   std::vector<std::string> class_names() const override { return stored_->class_names; }
 
-  void read(Index index, Random& random, std::span<float> sample) const override {
-    const std::uint8_t* pixels = &stored_->pixels[checked(index) * side_ * side_];
-    if (padded_side_ == side_) {
-      to_floats(sample.data(), pixels, side_ * side_);
-    } else {
-      std::fill(sample.begin(), sample.end(), 0.0F);
-      float* corner = sample.data() + (padded_side_ - side_) / 2 * (padded_side_ + 1);
-      for (Index y = 0; y < side_; ++y)
-        to_floats(corner + y * padded_side_, pixels + y * side_, side_);
-    }
-    if (warp_.active()) warp_.apply(sample.data(), padded_side_, random);
-  }
+  VIT_API void read(Index index, Random& random, std::span<float> sample) const override;
 
   void prefetch([[maybe_unused]] Index index) const override {
 #ifdef __GNUC__
@@ -83,10 +72,6 @@ class GreyImages : public Dataset {
     std::vector<std::string> class_names;
   };
 
-  static void to_floats(float* __restrict to, const std::uint8_t* __restrict from, Index count) {
-    for (Index i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]) * (1.0F / 255);
-  }
-
   std::shared_ptr<const Stored> stored_;
   Index side_ = 0;
   Index padded_side_ = 0;
@@ -94,3 +79,7 @@ class GreyImages : public Dataset {
 };
 
 }  // namespace vit
+
+#ifndef VIT_COMPILED
+#include "vit/data/grey_images.impl.hpp"
+#endif

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <algorithm>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +9,6 @@
 #include "vit/core/file.hpp"
 #include "vit/models/model_files.hpp"
 #include "vit/models/model_info.hpp"
-#include "vit/nn/passes.hpp"
 #include "vit/nn/patch_embedding.hpp"
 #include "vit/nn/pooling.hpp"
 #include "vit/nn/recorded_inference.hpp"
@@ -41,21 +40,10 @@ class VisionTransformer final : public PerSampleLayer {
   VIT_API Tensor preprocess(const Path& file) const;
 
   /// What the head sees, [B, feature_dim].
-  Tensor embed(const Tensor& images) const {
-    return infer(images, [&](const Tensor& x, Tape& tape) { return embedding_of(x, tape); });
-  }
+  VIT_API Tensor embed(const Tensor& images) const;
 
-  /// All tokens, [B, N, D], after the last norm. With `Pooling::mean` there is none before the
-  /// mean.
-  Tensor forward_features(const Tensor& images) const {
-    return infer(images, [&](const Tensor& all, Tape& whole_tape) {
-      return run_body(all, whole_tape, *recorded_features_, [&](const Tensor& x, Tape& tape) {
-        const PendingSum tokens = encode(x, config_.num_tokens(), tape);
-        return config_.pooling == Pooling::mean ? added_up(tokens)
-                                                : norm_.add_and_normalize(tokens, tape).y;
-      });
-    });
-  }
+  /// All tokens, [B, N, D], after the last norm. `Pooling::mean` has no norm before its mean.
+  VIT_API Tensor forward_features(const Tensor& images) const;
 
   /// Each block's attention weights, [B, heads, N, N]: row i says where token i looks.
   std::vector<Tensor> get_attention_maps(const Tensor& images) const {
@@ -100,114 +88,23 @@ class VisionTransformer final : public PerSampleLayer {
   }
 
  protected:
-  Tensor on_forward(const Tensor& images, Tape& tape) const override {
-    const Tensor embedding = embedding_of(images, tape);
-    return head_ ? head_->forward(embedding, tape) : embedding;
-  }
-
-  Tensor on_backward(const Tensor& dy, Tape& tape) override {
-    Tensor dx = pool_backward(head_ ? head_->backward(dy, tape) : dy, tape);
-    if (head_) tape.report_finished(*this, *head_);
-    tape.report_finished(*this, norm_);
-    return encode_backward(std::move(dx), tape);
-  }
-
-  void list_members(const Members& members) override {
-    members.add("", tokens_);
-    members.add("patch_embed", patches_);
-    members.add("", dropout_);
-    if (first_norm_) members.add("norm_pre", *first_norm_);
-    for (std::size_t i = 0; i < blocks_.size(); ++i)
-      members.add("blocks." + std::to_string(i), blocks_[i]);
-    members.add(config_.pooling == Pooling::mean ? "fc_norm" : "norm", norm_);
-    members.add("", *pooling_);
-    if (head_) members.add("head", *head_);
-  }
-
-  void prepare_weights(DType precision) override {
-    Layer::prepare_weights(precision);
-    // It costs nothing, and decides close calls.
-    if (head_ && device().is_host()) head_->weight().prepare(DType::f32);
-  }
+  VIT_API Tensor on_forward(const Tensor& images, Tape& tape) const override;
+  VIT_API Tensor on_backward(const Tensor& dy, Tape& tape) override;
+  VIT_API void list_members(const Members& members) override;
+  VIT_API void prepare_weights(DType precision) override;
 
  private:
   VIT_API static VisionTransformer read(const ModelFiles& files);
 
-  /// `body(images, tape)`, in the way that is fastest for inference on the device.
-  Tensor run_body(const Tensor& images, Tape& tape, RecordedInference& recorded,
-                  FunctionRef<Tensor(const Tensor&, Tape&)> body) const {
-    constexpr Index kTokensAPass = 400;      // enough to pay for reading the weights
-    constexpr Index kLaunchBound = 1 << 21;  // elements in a batch's tokens
-    if (!tape.is_inference() || tape.attention_maps() != nullptr || images.rank() != 4)
-      return body(images, tape);
-    const auto infer_part = [&](const Tensor& part) {
-      Tape own = Tape::inference();
-      return body(part, own);
-    };
-    if (!device().is_host()) {
-      const bool small = images.dim(0) * config_.num_tokens() * config_.embed_dim <= kLaunchBound;
-      return small ? recorded.run(images, placement(), infer_part) : infer_part(images);
-    }
-    recorded.forget();  // the model may have left a GPU
-    return infer_in_passes(images, std::max<Index>(kTokensAPass / config_.num_tokens(), 1),
-                           infer_part);
-  }
-
-  Tensor embedding_of(const Tensor& images, Tape& whole_tape) const {
-    return run_body(images, whole_tape, *recorded_embedding_, [&](const Tensor& x, Tape& tape) {
-      // If the head sees the class token alone, the last block computes no other.
-      const bool class_token_only =
-          config_.pooling == Pooling::class_token && tape.attention_maps() == nullptr;
-      return pool(encode(x, class_token_only ? 1 : config_.num_tokens(), tape), tape);
-    });
-  }
-
-  /// From images to the last block's first `outputs` tokens.
-  PendingSum encode(const Tensor& images, Index outputs, Tape& tape) const {
-    const Index frozen = tape.is_raw_input(images) ? frozen_stages() : 0;
-    PendingSum x;  // [B, N, D]
-    {
-      const auto unsaved = tape.paused(frozen > 0);
-      x = {dropout_.forward(tokens_.forward(patches_.forward(images, tape), tape), tape)};
-      if (first_norm_) x = {first_norm_->forward(x.x, tape)};
-    }
-    for (Index i = 0; i < config_.depth; ++i) {
-      const auto unsaved = tape.paused(frozen > 1 + i);
-      x = blocks_[i].advance(x, i + 1 == config_.depth ? outputs : config_.num_tokens(), tape);
-    }
-    tape.save(frozen);
-    return x;
-  }
-
-  Tensor encode_backward(Tensor dx, Tape& tape) {
-    const auto frozen = tape.restore<Index>();
-    for (Index i = config_.depth - 1; i >= 0 && frozen <= 1 + i; --i) {
-      dx = blocks_[i].advance_backward(dx, tape);
-      tape.report_finished(*this, blocks_[i]);
-    }
-    if (frozen > 0) return {};
-    if (first_norm_) dx = first_norm_->backward(dx, tape);
-    return patches_.backward(tokens_.backward(dropout_.backward(dx, tape), tape), tape);
-  }
-
-  Tensor pool(const PendingSum& tokens, Tape& tape) const {
-    if (config_.pooling == Pooling::mean)
-      return norm_.forward(pooling_->forward(added_up(tokens), tape), tape);
-    return pooling_->forward(norm_.add_and_normalize(tokens, tape).y, tape);
-  }
-
-  Tensor pool_backward(const Tensor& dy, Tape& tape) {
-    if (config_.pooling == Pooling::mean) return pooling_->backward(norm_.backward(dy, tape), tape);
-    return norm_.add_and_normalize_backward(pooling_->backward(dy, tape), {}, tape);
-  }
-
-  /// How many of the first stages (the embedding, then each block) are frozen. Backward ends there.
-  Index frozen_stages() const {
-    if (!tokens_.is_frozen() || !patches_.is_frozen() || (first_norm_ && !first_norm_->is_frozen()))
-      return 0;
-    const auto is_frozen = [](const Layer& block) { return block.is_frozen(); };
-    return 1 + (std::find_if_not(blocks_.begin(), blocks_.end(), is_frozen) - blocks_.begin());
-  }
+  // The steps of the passes, in vision_transformer_passes.impl.hpp.
+  VIT_API Tensor embedding_of(const Tensor& images, Tape& whole_tape) const;
+  VIT_API PendingSum encode(const Tensor& images, Index outputs, Tape& tape) const;
+  VIT_API Tensor encode_backward(Tensor dx, Tape& tape);
+  VIT_API Tensor pool(const PendingSum& tokens, Tape& tape) const;
+  VIT_API Tensor pool_backward(const Tensor& dy, Tape& tape);
+  VIT_API Index frozen_stages() const;
+  VIT_API Tensor run_body(const Tensor& images, Tape& tape, RecordedInference& recorded,
+                          FunctionRef<Tensor(const Tensor&, Tape&)> body) const;
 
   ViTConfig config_;
   PatchEmbedding patches_;
@@ -229,4 +126,5 @@ class VisionTransformer final : public PerSampleLayer {
 #ifndef VIT_COMPILED
 #include "vit/models/model_folder.impl.hpp"
 #include "vit/models/vision_transformer.impl.hpp"
+#include "vit/models/vision_transformer_passes.impl.hpp"
 #endif

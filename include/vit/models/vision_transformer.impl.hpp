@@ -33,12 +33,29 @@ VIT_API VisionTransformer::VisionTransformer(const ViTConfig& config)
   for (int i = 0; i < config.depth; ++i) {
     blocks_.emplace_back(config.embed_dim, config.num_heads, config.mlp_ratio, config.dropout,
                          BlockOptions{.mlp_dim = config.mlp_dim,
-
                                       .layer_norm_eps = config.layer_norm_eps,
                                       .layer_scale = config.layer_scale});
   }
   if (config.num_classes > 0) head_.emplace(config.feature_dim(), config.num_classes);
   set_dropout(config.dropout, config.drop_path);
+}
+
+VIT_API void VisionTransformer::list_members(const Members& members) {
+  members.add("", tokens_);
+  members.add("patch_embed", patches_);
+  members.add("", dropout_);
+  if (first_norm_) members.add("norm_pre", *first_norm_);
+  for (std::size_t i = 0; i < blocks_.size(); ++i)
+    members.add("blocks." + std::to_string(i), blocks_[i]);
+  members.add(config_.pooling == Pooling::mean ? "fc_norm" : "norm", norm_);
+  members.add("", *pooling_);
+  if (head_) members.add("head", *head_);
+}
+
+VIT_API void VisionTransformer::prepare_weights(DType precision) {
+  Layer::prepare_weights(precision);
+  // The head stays in fp32: that costs nothing, and it decides close calls.
+  if (head_ && device().is_host()) head_->weight().prepare(DType::f32);
 }
 
 VIT_API void VisionTransformer::set_dropout(double dropout, double drop_path) {

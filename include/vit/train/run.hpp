@@ -61,8 +61,8 @@ class Run {
           results_.scores(*result.test, result.history, folder_ ? folder_->best() : Path{}));
     if (folder_) {
       results_.save(*folder_, result);
-      progress_.line(text("saved the model and ", folder_->report().filename().string(), " in ",
-                          folder_->path().string()));
+      progress_.line(text("saved the model and ", utf8(folder_->report().filename()), " in ",
+                          utf8(folder_->path())));
     }
     return result;
   }

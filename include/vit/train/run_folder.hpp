@@ -15,7 +15,7 @@ inline Path new_run_folder(const Path& parent) {
   create_folder(parent);
   Index highest = 0;
   for (const auto& entry : std::filesystem::directory_iterator(parent)) {
-    const std::string name = entry.path().filename().string();
+    const std::string name = utf8(entry.path().filename());
     int number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number);
     highest = std::max<Index>(highest, number);
@@ -43,8 +43,8 @@ class RunFolder {
     } else {
       // A run writes its checkpoint first, so these are not from an earlier try at this one.
       for (const Path& file : {folder_ / kWeightsFile, folder_ / kConfigFile, report(), best()}) {
-        require(!std::filesystem::exists(file), folder_, " already holds a ",
-                file.filename().string(), ", and no checkpoint to resume; choose another folder");
+        require(!std::filesystem::exists(file), folder_, " already holds a ", utf8(file.filename()),
+                ", and no checkpoint to resume; choose another folder");
       }
     }
     remove_partial_files(folder_);

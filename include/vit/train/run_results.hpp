@@ -49,7 +49,7 @@ class RunResults {
     return text("last    ", score_table(last, class_names_), "best    epoch ", best.epoch,
                 ", balanced ", percent(best.test_balanced_accuracy.value_or(0)),
                 " (chosen on this set, so on the high side)",
-                best_folder.empty() ? "" : ", in " + best_folder.string());
+                best_folder.empty() ? "" : ", in " + utf8(best_folder));
   }
 
   /// The model must be that of the history's last epoch.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "vit/train/evaluate.impl.hpp"
 #include "vit/train/run.hpp"
 #include "vit/train/trainer.hpp"
 
