@@ -57,5 +57,3 @@ endif()
 if(VIT_INSTALL)
   include(cmake/install.cmake)
 endif()
-
-file(REMOVE_RECURSE "${VIT_DEPS_DIR}/micromamba")  # its cache is far larger than the packages

@@ -79,6 +79,7 @@ test-package: all package
 	VIT_BUILD_DIR=build python3 -B tests/programs/test_package.py -v
 
 test-headers: mpi
+	@$(INSTALL) python3
 	python3 scripts/check_headers.py
 
 test-peers: all $(PEERS)/.complete
@@ -104,7 +105,7 @@ gpu-check:
 	python3 scripts/gpu_check.py $(ARGS)
 
 lint: configure $(LINTERS)/.complete
-	@$(INSTALL) clang-format clang-tidy $(MPI)
+	@$(INSTALL) git clang-format clang-tidy $(MPI)
 	@clang-format --dry-run --Werror $(CPP_FILES)
 	$(LINTERS)/bin/ruff check
 	$(LINTERS)/bin/ruff format --check
@@ -114,6 +115,7 @@ lint: configure $(LINTERS)/.complete
 	  | xargs -n 1 -P $(JOBS) clang-tidy -p build --quiet
 
 format: $(LINTERS)/.complete
+	@$(INSTALL) git clang-format
 	@clang-format -i $(CPP_FILES)
 	$(LINTERS)/bin/ruff format
 

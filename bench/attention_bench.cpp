@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "common/program.hpp"
-#include "timing.hpp"
+#include "table.hpp"
 #include "unfused_attention.hpp"
 
 namespace {
@@ -24,9 +24,7 @@ struct Result {
   std::size_t peak_bytes;
 };
 
-Tensor converted(const Tensor& x, vit::DType dtype) {
-  return x.dtype() == dtype ? x : x.backend().convert(x, dtype);
-}
+Tensor converted(const Tensor& x, vit::DType dtype) { return x.backend().convert(x, dtype); }
 
 /// Memory is what the two passes take beyond their inputs.
 Result time_passes(vit::Device device, double seconds, vit::FunctionRef<void()> forward,

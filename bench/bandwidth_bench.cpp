@@ -2,7 +2,7 @@
 // It prints a JSON line with the median time and the bytes moved.
 
 #include "common/program.hpp"
-#include "timing.hpp"
+#include "table.hpp"
 
 namespace {
 
@@ -24,7 +24,7 @@ int run(CLI::App& app, int argc, char** argv) {
   const vit::Backend& ops = device.backend();
   const vit::Parameter weights(Tensor::randn({batch, 197, 768}).to(device));
   const vit::DType dtype = device.driver().activation_type(flags.precision_on(device));
-  const Tensor x = dtype == vit::DType::f32 ? weights.value().clone() : ops.convert(weights, dtype);
+  const Tensor x = ops.convert(weights, dtype).clone();
   const Tensor other = x.clone();
   const Tensor ones = Tensor::full({768}, 1).to(device);
   vit::AdamW optimizer({weights});

@@ -3,8 +3,9 @@
 #include <vit/train/training_step.hpp>
 
 #include "common/program.hpp"
+#include "presets.hpp"
 #include "profiler.hpp"
-#include "timing.hpp"
+#include "table.hpp"
 
 namespace {
 
@@ -31,7 +32,7 @@ double measure_peak(vit::Device device, vit::DType precision) {
     const vit::Parameter weight(Tensor::randn({outputs, depth}).to(device));
     weight.prepare(precision);
     Tensor x = Tensor::randn({rows, depth}).to(device);
-    if (activations != x.dtype()) x = x.backend().convert(x, activations);
+    x = x.backend().convert(x, activations);
     const int threads = device.is_host() ? vit::num_threads() : 1;
     constexpr int kRepeats = 20;
     const Timing timing = measure(device, 0.1, [&] {
@@ -141,17 +142,13 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
 
 int run(CLI::App& app, int argc, char** argv) {
   using vit::ViTConfig;
-  const std::map<std::string, ViTConfig (*)(int)> presets{{"tiny", ViTConfig::tiny},
-                                                          {"small", ViTConfig::small},
-                                                          {"base", ViTConfig::base},
-                                                          {"large", ViTConfig::large}};
   Options options;
   std::vector<std::string> models{"tiny", "small", "base"};
   std::vector<int> patches{16, 8};
   vit::Path config_file;
   bool json = false;
   CLI::Option* by_name =
-      app.add_option("--model", models, "Default: tiny small base")->check(CLI::IsMember(presets));
+      app.add_option("--model", models, "Default: tiny small base")->check(CLI::IsMember(kPresets));
   examples::add_path(app, "--config", config_file, "A JSON file that describes another model")
       ->excludes(by_name);
   app.add_option("--patch", patches, "Default: 16 8");
@@ -180,7 +177,7 @@ int run(CLI::App& app, int argc, char** argv) {
   for (const std::string& name : models) {
     for (const int patch : patches) {
       ViTConfig config = config_file.empty()
-                             ? presets.at(name)(patch)
+                             ? kPresets.at(name)(patch)
                              : vit::TransformerBuilder::from_file(config_file).config();
       config.patch_size = patch;
       time_model(name, config, options, table);

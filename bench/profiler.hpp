@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "timing.hpp"
+#include "table.hpp"
 
 namespace bench {
 

@@ -3,22 +3,20 @@
 #include <vit/train/training_step.hpp>
 
 #include "common/program.hpp"
-#include "timing.hpp"
+#include "presets.hpp"
+#include "table.hpp"
 
 namespace {
 
 using namespace bench;
 
 int run(CLI::App& app, int argc, char** argv) {
-  const std::map<std::string, vit::ViTConfig (*)(int)> presets{{"tiny", vit::ViTConfig::tiny},
-                                                               {"small", vit::ViTConfig::small},
-                                                               {"base", vit::ViTConfig::base}};
   std::string name = "tiny";
   vit::Recipe recipe{.batch_size = 32, .lr = 1e-5, .clip_norm = 0};
   int steps = 10;
   bool json = false;
   examples::DeviceFlags flags;
-  app.add_option("--model", name, "Default: tiny")->check(CLI::IsMember(presets));
+  app.add_option("--model", name, "Default: tiny")->check(CLI::IsMember(kPresets));
   app.add_option("--batch", recipe.batch_size, "Of all ranks together; default: 32")
       ->check(CLI::Range(1, 1 << 16));
   app.add_option("--steps", steps, "Default: 10")->check(CLI::Range(1, 10'000));
@@ -30,7 +28,7 @@ int run(CLI::App& app, int argc, char** argv) {
 
   vit::Communicator& ranks = examples::ranks();
   vit::manual_seed(0);  // the same weights on every rank
-  vit::ViTConfig config = presets.at(name)(16);
+  vit::ViTConfig config = kPresets.at(name)(16);
   config.dropout = 0;
   vit::VisionTransformer model(config);
   flags.place(model);

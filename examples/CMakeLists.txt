@@ -33,5 +33,7 @@ add_executable(vit_from_scratch vit_from_scratch.cpp)
 target_link_libraries(vit_from_scratch PRIVATE vit::compiled)
 target_compile_definitions(vit_from_scratch PRIVATE VIT_MNIST_SAMPLE="${PROJECT_SOURCE_DIR}/data/mnist-sample")
 
-# mnist_train finds its sample here as it does in an installation.
+# mnist_train finds its sample here as it does in an installation. The expression keeps a
+# multi-config generator from adding a folder.
+set_target_properties(mnist_train PROPERTIES RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}>")
 file(COPY ../data/mnist-sample DESTINATION ../share/vit)

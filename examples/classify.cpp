@@ -19,7 +19,7 @@ using vit::Path;
 using vit::Tensor;
 
 struct Classifier {
-  vit::VisionTransformer& model;
+  const vit::VisionTransformer& model;
   examples::AnswerFormat format;
   std::optional<examples::NpyWriter> embeddings{};
   std::optional<examples::AttentionWriter> attention{};
@@ -27,7 +27,7 @@ struct Classifier {
 
   void report(const std::string& problem) {
     std::cout.flush();
-    std::cerr << "classify: " << problem << '\n';
+    std::cerr << "classify: " << vit::printable(problem) << '\n';
     ++failures;
   }
 
@@ -61,16 +61,14 @@ struct Classifier {
         errors[i] = error.what();
       }
     });
-    std::vector<std::size_t> readable;
+    std::vector<Path> readable;
     for (std::size_t i = 0; i < files.size(); ++i)
-      inputs[i].defined() ? readable.push_back(i) : report(errors[i]);
-    if (readable.empty()) return;
+      inputs[i].defined() ? readable.push_back(files[i]) : report(errors[i]);
+    std::erase_if(inputs, [](const Tensor& input) { return !input.defined(); });
+    if (inputs.empty()) return;
 
-    const Index count = std::ssize(readable);
-    const Tensor batch = Tensor::empty(inputs[readable[0]].shape().with(0, count));
-    for (Index row = 0; row < count; ++row)
-      batch.slice(row, row + 1).copy_from(inputs[readable[row]]);
-    const Tensor embedded = model.embed(batch);
+    const Index count = std::ssize(inputs);
+    const Tensor embedded = model.embed(vit::concatenate(inputs));
     const Tensor logits = model.labels().empty() ? Tensor{} : model.head().forward(embedded);
     const std::vector<float> all_embeddings = embedded.to_vector();
     const std::vector<float> all_logits =
@@ -82,8 +80,8 @@ struct Classifier {
       const auto own = [&](std::span<const float> all) {
         return all.subspan(row * (all.size() / count), all.size() / count);
       };
-      answer({files[readable[row]], own(all_embeddings), own(all_logits), own(all_probabilities)},
-             inputs[readable[row]]);
+      answer({readable[row], own(all_embeddings), own(all_logits), own(all_probabilities)},
+             inputs[row]);
     }
     std::cout.flush();
   }

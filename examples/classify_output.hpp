@@ -54,10 +54,10 @@ struct AnswerFormat {
 
  private:
   std::string as_text(const Answer& answer, const std::vector<std::string>& labels) const {
-    std::string out = vit::utf8(answer.file) + '\n';
+    std::string out = vit::printable(vit::utf8(answer.file)) + '\n';
     for (const int index : answer.top(top))
-      out += vit::text(std::setw(9), vit::percent(answer.probabilities[index]), "  ", labels[index],
-                       '\n');
+      out += vit::text(std::setw(9), vit::percent(answer.probabilities[index]), "  ",
+                       vit::printable(labels[index]), '\n');
     if (logits) out += "  logits " + numbers(answer.logits, " ") + '\n';
     if (embedding) out += "  embedding " + numbers(answer.embedding, " ") + '\n';
     return out;
@@ -116,6 +116,9 @@ class AttentionWriter {
  public:
   AttentionWriter(vit::Path folder, const vit::VisionTransformer& model)
       : folder_(std::move(folder)), model_(model) {
+    const double gigabytes = vit::attention_map_bytes(model.config()) / 1e9;
+    vit::require(gigabytes <= 4, "--attention: a picture's maps would take ",
+                 vit::decimals(gigabytes, 1), " GB; the limit is 4");
     vit::create_folder(folder_);
   }
 
@@ -127,20 +130,9 @@ class AttentionWriter {
     vit::save_png(vit::heat_map(picture, vit::attention_rollout(maps, config)),
                   vit::Path(stem) += ".rollout.png");
 
-    const vit::Image small = vit::resize(picture, {picture.height() / 2, picture.width() / 2});
-    const auto columns = static_cast<vit::Index>(std::ceil(std::sqrt(config.num_heads)));
-    const vit::ImageSize cell(small.height() + 2, small.width() + 2);
-    vit::Image sheet(
-        {vit::ceil_div(config.num_heads, columns) * cell.height, columns * cell.width});
-    for (vit::Index head = 0; head < config.num_heads; ++head) {
-      const vit::Image tile =
-          vit::heat_map(small, vit::block_attention(maps.back(), {head, head + 1}, config));
-      for (vit::Index y = 0; y < tile.height(); ++y)
-        std::copy_n(tile.row(y), tile.row_bytes(),
-                    sheet.row(head / columns * cell.height + 1 + y) +
-                        3 * (head % columns * cell.width + 1));
-    }
-    vit::save_png(sheet, vit::Path(stem) += ".heads.png");
+    const vit::Image half = vit::resize(picture, {picture.height() / 2, picture.width() / 2});
+    vit::save_png(vit::heat_maps_by_head(half, maps.back(), config),
+                  vit::Path(stem) += ".heads.png");
   }
 
  private:

@@ -109,8 +109,9 @@ struct ImageFlags {
     for (const std::string& name : names) {
       const std::string& given =
           class_weights[std::lower_bound(sorted.begin(), sorted.end(), name) - sorted.begin()];
-      vit::require(CLI::detail::lexical_cast(given, weights.emplace_back()),
-                   "--class-weights: ", given, " is not a number");
+      std::istringstream in(given);
+      vit::require(in >> weights.emplace_back() && in.eof(), "--class-weights: ", given,
+                   " is not a number");
     }
     return weights;
   }

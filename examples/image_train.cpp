@@ -47,7 +47,7 @@ void choose_resize(vit::VisionTransformer& model, vit::ResizeMode mode) {
   model.set_preprocessing(preprocessing);
 }
 
-/// So that the trained model gets the same pixels there.
+/// So that the trained model gets the same pixels in timm.
 void crop_as_timm_does(vit::VisionTransformer& model) {
   vit::Preprocessing preprocessing = model.preprocessing();
   preprocessing.centring = vit::Centring::torchvision;
@@ -61,7 +61,7 @@ vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
                                   : vit::load_image_set(flags.data, options);
   for (const auto* reasons : {&data.skipped.unreadable, &data.skipped.folders}) {
     for (const std::string& reason : *reasons)
-      std::clog << "image_train: skipped: " << reason << '\n';
+      std::clog << "image_train: skipped: " << vit::printable(reason) << '\n';
   }
   if (scores_all) {
     std::cout << "scoring all of " << data.validation_source
@@ -70,6 +70,8 @@ vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
   const std::vector<std::string>& classes = data.train.class_names;
   vit::require(flags.eval_only || classes.size() > 1, flags.data, " has only the class \"",
                vit::join(classes), "\"; training needs two");
+  vit::require(data.validation.size() > 0 || options.validation_share > 0,
+               "--val-share 0 leaves nothing to validate on");
   vit::require(data.validation.size() > 0, flags.data,
                " has too few pictures to hold any out; a class needs two");
   return data;
@@ -81,6 +83,24 @@ std::string describe(const vit::Skipped& skipped) {
                    skipped.unreadable.size(), " unusable");
 }
 
+/// Gives the model the size, the resizing and the frozen layers that the flags ask for.
+void adjust(vit::VisionTransformer& model, const ImageFlags& flags) {
+  if (flags.image_size != 0) model.set_image_size(flags.image_size);
+  if (const auto mode = vit::from_name<vit::ResizeMode>(flags.resize)) choose_resize(model, *mode);
+  if (!flags.eval_only) crop_as_timm_does(model);
+  if (flags.freeze) {
+    model.freeze();
+    model.head().unfreeze();
+  }
+}
+
+void print_scores(vit::VisionTransformer& model, const vit::Dataset& data, int batch_size) {
+  vit::expect_agreement(model, data, examples::ranks());
+  const vit::Evaluation evaluation = vit::evaluate(model, data, batch_size, examples::ranks());
+  vit::require(std::isfinite(evaluation.loss), "the model's outputs are not finite");
+  std::cout << vit::score_table(evaluation, model.labels());
+}
+
 int train(CLI::App& app, int argc, char** argv) {
   ImageFlags flags;
   examples::RunFlags run;
@@ -90,6 +110,12 @@ int train(CLI::App& app, int argc, char** argv) {
     app.get_option("--eval-only")->excludes(app.get_option(output));
   app.parse(argc, argv);
   run.start();
+  flags.choose_preset(vit::find_cifar(flags.data).has_value());
+  app.parse(argc, argv);  // again, so that the flags override the preset
+
+  vit::Recipe& recipe = flags.preset.recipe;
+  if (app.count("--head-lr") == 0 && recipe.head_lr < recipe.lr) recipe.head_lr = 0;
+  vit::manual_seed(recipe.checked().seed);
 
   std::optional<vit::VisionTransformer> loaded;
   if (!flags.model.empty()) {
@@ -99,35 +125,18 @@ int train(CLI::App& app, int argc, char** argv) {
   }
   vit::ImageSet data =
       load_data(flags, loaded ? loaded->preprocessing().format_to_load() : vit::PixelFormat::rgb);
-  flags.choose_preset(data.is_cifar);
-  app.parse(argc, argv);  // again, so that the flags override the preset
-
-  vit::Recipe& recipe = flags.preset.recipe;
-  if (app.count("--head-lr") == 0 && recipe.head_lr < recipe.lr) recipe.head_lr = 0;
-  vit::manual_seed(recipe.seed);
   if (loaded) match_classes(*loaded, data, flags);
   vit::VisionTransformer model = loaded ? std::move(*loaded) : new_model(flags, data);
-  if (flags.image_size != 0) model.set_image_size(flags.image_size);
-  if (!flags.resize.empty())
-    choose_resize(model,
-                  vit::from_name<vit::ResizeMode>(flags.resize).value_or(vit::ResizeMode::crop));
-  if (!flags.eval_only) crop_as_timm_does(model);
+  adjust(model, flags);
   flags.set_dropout_of(model, app);
-  if (flags.freeze) {
-    model.freeze();
-    model.head().unfreeze();
-  }
   run.place(model);
 
   const vit::ImageSize size = model.config().input_size();
   const vit::ImageDataset validation(data.validation,
                                      vit::Augmentation{}.transform(model.preprocessing(), size));
   if (flags.eval_only) {
-    vit::expect_agreement(model, validation, examples::ranks());
-    std::cout << "skipped " << describe(data.skipped) << '\n'
-              << vit::score_table(
-                     vit::evaluate(model, validation, recipe.batch_size, examples::ranks()),
-                     model.labels());
+    std::cout << "skipped " << describe(data.skipped) << '\n';
+    print_scores(model, validation, recipe.batch_size);
     return 0;
   }
   const vit::ImageDataset training(

@@ -44,7 +44,6 @@ inline MnistPreset tutorial_preset(const vit::Mnist& data) {
                      .schedule = vit::Schedule::constant,
                      .warmup = 0,
                      .clip_norm = 0},
-
           .expected_accuracy = by_data(data, "85% to 90%", "60% to 76%", "74% to 81%")};
 }
 

@@ -2,6 +2,8 @@
 
 #include "kernels/attention_backward.cuh"
 #include "kernels/cross_entropy.cuh"
+#include "kernels/divisor.cuh"
+#include "kernels/warp.cuh"
 #include "vit/core/op_types.hpp"
 
 namespace vit::cuda {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "kernels/attention_head.cuh"
+#include "kernels/divisor.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

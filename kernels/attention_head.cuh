@@ -2,7 +2,10 @@
 /// 16 for each warp, and streams the rows of the other side past them through shared memory.
 #pragma once
 
+#include "kernels/divisor.cuh"
+#include "kernels/dropout.cuh"
 #include "kernels/tile_products.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

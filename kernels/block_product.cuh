@@ -1,7 +1,9 @@
 /// A matrix product with Hopper's `wgmma`, for kernels that do more with its result.
 #pragma once
 
+#include "kernels/divisor.cuh"
 #include "kernels/tile_products.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

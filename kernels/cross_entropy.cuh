@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/vector.cuh"
+#include "kernels/warp.cuh"
 #include "vit/core/op_types.hpp"
 
 namespace vit::cuda {

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "kernels/dropout.cuh"
 #include "kernels/vector.cuh"
 #include "vit/core/op_types.hpp"
 

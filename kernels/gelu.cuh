@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/dropout.cuh"
 #include "kernels/vector.cuh"
 #include "vit/core/op_types.hpp"
 

@@ -1,6 +1,7 @@
 /// LayerNorm in one pass each way: a row stays in the registers of a few threads.
 #pragma once
 
+#include "kernels/dropout.cuh"
 #include "kernels/reduce.cuh"
 #include "kernels/row_threads.cuh"
 #include "vit/core/op_types.hpp"
@@ -162,6 +163,8 @@ struct NormalizeBackward {
     Columns d_weight = {};
     Columns d_bias = {};
 
+    // A block takes its rows from the end towards the start, for the reason that `block_index`
+    // gives.
     for (int group = groups - 1 - block_index(); group >= 0; group -= blocks)
       take_row(Index{group} * threads.rows_a_block() + threads.row_in_block(), d_weight, d_bias);
     write_share(weight_shares, d_weight);

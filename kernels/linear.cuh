@@ -20,8 +20,7 @@ struct AddBias {
   }
 };
 
-/// The prepared copy if there is one. Weights that are being trained are converted as they are
-/// used.
+/// The copy that `prepare` or the optimizer made, or else one converted now.
 inline Tensor weight_in(DType dtype, const Weight& weight) {
   const bool is_prepared = weight.prepared != nullptr && weight.prepared->dtype() == dtype;
   return is_prepared ? weight.prepared->slice(weight.rows.begin, weight.rows.end)
@@ -36,7 +35,7 @@ inline Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) 
   const Tensor narrow_weight = weight_in(x.dtype(), weight);
   BlasProduct product{.a = {narrow_weight, inputs, true}, .b = {x, inputs}, .c = {y, outputs}};
   Tensor narrow_bias = convert(bias, x.dtype());
-  if (!is_vectorizable(0, narrow_bias)) narrow_bias = narrow_bias.clone();
+  if (!is_vectorizable(0, narrow_bias)) narrow_bias = narrow_bias.clone();  // which aligns it
   product.bias = narrow_bias;
   if (bias.defined() && Blas::instance().try_multiply(product)) return y;
 
@@ -63,7 +62,7 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& w
                               const AffineGradients& gradients, const InputGradient& input) {
   const Index inputs = x.dim(-1);
   const Index outputs = dy.dim(-1);
-  // Not the BGRADB epilogue, which would overwrite the bias's gradient instead of adding to it.
+  // Not the BGRADB epilogue: it overwrites the gradient instead of adding to it, and is slower.
   add_column_sums(gradients.bias, dy);
   Asides::add_to(gradients.weight, [&] {
     Blas::instance().multiply({.a = {x, inputs},

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "kernels/block_product.cuh"
+#include "kernels/divisor.cuh"
 #include "kernels/gelu.cuh"
 #include "kernels/reduce.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 
@@ -103,6 +105,7 @@ void with_product(const Tensor& a, const Tensor& b, const Tensor& result, const 
   const auto run = [&]<ProductSizes kSizes>() {
     const Index strips = ceil_div(rows, kSizes.warps * kTileRows);
     const Index tiles = strips * ceil_div(columns, kSizes.columns);
+    // A block takes up to three tiles in a row, as long as each processor still gets six blocks.
     const Index length = kSizes.columns * std::clamp<Index>(tiles / (6 * card().processors), 1, 3);
     const Index runs = ceil_div(columns, length);
     body.template operator()<kSizes>(
@@ -110,6 +113,7 @@ void with_product(const Tensor& a, const Tensor& b, const Tensor& result, const 
                        static_cast<int>(a.dim(-1)), static_cast<int>(length), Divisor::of(runs)},
         strips * runs);
   };
+  // Small tiles, if there is not a large one for each processor.
   if (result.size() < Index{128} * 128 * card().processors)
     return run.template operator()<ProductSizes{4, 64, 6, 2}>();
   run.template operator()<ProductSizes{8, 128, 3, 2}>();

@@ -14,7 +14,7 @@ namespace {
 class NcclSummation final : public Summation {
  public:
   explicit NcclSummation(Communicator& ranks) {
-    // Else recording a sum may wait for a rank whose own recording has run out of memory.
+    // Registering a graph's buffers waits for all ranks, even one whose recording has failed.
     setenv("NCCL_GRAPH_REGISTER", "0", 0);
     ncclUniqueId id{};
     if (ranks.rank() == 0) expect_success(ncclGetUniqueId(&id), "start");

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/vector.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/vector.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

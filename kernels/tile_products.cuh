@@ -8,6 +8,7 @@
 #pragma once
 
 #include "kernels/tiles.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/vector.cuh"
+#include "kernels/warp.cuh"
 
 namespace vit::cuda {
 

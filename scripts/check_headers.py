@@ -15,7 +15,7 @@ def compiler() -> list[str]:
     entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
     flags: list[str] = []
     for entry in entries:
-        if entry["file"].endswith(("src/cpu.cpp", "ranks_program.cpp")):
+        if entry["file"].endswith(("src/cpu.cpp", "common/ranks.cpp")):
             words = shlex.split(entry["command"])
             flags += words[1 if flags else 0 : words.index("-o")]
     return [flag for flag in flags if flag != "-DVIT_COMPILED"] + ["-Werror", "-fsyntax-only"]

@@ -20,7 +20,7 @@ endif()
 
 add_library(test_cases OBJECT
   support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp gradient_sum_test.cpp
-  image_sets_test.cpp images_test.cpp layers_test.cpp limits_test.cpp models_test.cpp ops_test.cpp
+  image_sets_test.cpp images_test.cpp layers_test.cpp limits_test.cpp mistakes_test.cpp models_test.cpp ops_test.cpp
   optimizer_test.cpp precision_test.cpp pretrained_test.cpp trainer_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

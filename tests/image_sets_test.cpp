@@ -34,6 +34,7 @@ TEST_CASE("classes are matched by name, and what is no picture is skipped and co
   std::filesystem::copy(folder / "train/a/0.PNG", folder / "train/a/no extension");
 #ifndef _WIN32  // where a link needs a privilege
   std::filesystem::create_directory_symlink(folder / "train", folder / "train/a/loop");
+  std::filesystem::create_directory_symlink(folder / "train/b b/deep", folder / "train/b b/latest");
 #endif
   write_file(folder / "train/a/notes.txt", "BMX");
   write_file(folder / "train/a/._0.PNG", "");

@@ -15,9 +15,9 @@ std::string repeated(const std::string& piece, Index times) {
   return all;
 }
 
-void open_safetensors(const std::string& header) {
+void open_safetensors(const std::string& header, const std::string& data = "") {
   const std::uint64_t length = header.size();
-  const std::string file = std::string(reinterpret_cast<const char*>(&length), 8) + header;
+  const std::string file = std::string(reinterpret_cast<const char*>(&length), 8) + header + data;
   SafetensorsFile(InputFile("file", file));
 }
 
@@ -91,6 +91,41 @@ TEST_CASE("JSON and headers past their limits are refused") {
   CHECK_FAILS(open_safetensors(R"({"a": {"dtype": "F32", "shape": [4294967296, 4294967296],
                                          "data_offsets": [0, 0]}})"),
               "more than 2^40 elements");
+}
+
+TEST_CASE("a long name is not copied for each of many values") {
+  const std::string name(1 << 20, 'a');
+  CHECK_FAILS(open_safetensors(text("{\"", name, R"(": {"dtype": "F32", "shape": [)",
+                                    repeated("0,", 100'000), "0]}}")),
+              "dimensions");
+  auto files = files_of(fixture_path("models/timm_mean"));
+  files[kConfigFile] = text(
+      R"({"architecture": "vit_tiny_patch16_224", "pretrained_cfg": {"input_size": [3, 224, 224]},
+      "label_descriptions": {"a": ")",
+      name, R"("}, "label_names": [)", repeated("\"a\",", 100'000), "\"a\"]}");
+  CHECK_FAILS(from_strings(files), "16 MiB at most");
+}
+
+TEST_CASE("tensors that overlap are refused") {
+  const std::string entry = R"({"dtype": "F32", "shape": [1], "data_offsets": [0, 4]})";
+  CHECK_FAILS(open_safetensors(text(R"({"a": )", entry, R"(, "b": )", entry, '}'), "12345678"),
+              "overlap");
+}
+
+TEST_CASE("what could not be read again is not saved") {
+  const TemporaryFolder folder;
+  AtomicFile file(folder / "file");
+  CHECK_FAILS(write_safetensors(file, {}, {{"a", std::string(16 << 20, 'a')}}), "the limit is");
+  CHECK_FAILS(write_safetensors(file, {{"a", Tensor::from(std::vector{1})}}, {}), "not fp32");
+  Format1Run run;
+  run.model.set_labels({"a", "b", std::string(16 << 20, 'c')});
+  CHECK_FAILS(run.model.save(folder / "model"), "the limit is");
+  CHECK(std::filesystem::is_empty(folder / "model"));
+}
+
+TEST_CASE("a PNG in Apple's variant is refused") {
+  const std::string chunk("\0\0\0\0CgBI\0\0\0\0", 12);
+  CHECK_FAILS(decode_image(encode_png(Image(1)).insert(8, chunk)), "Apple's own variant");
 }
 
 TEST_CASE("a config cannot ask for far more memory than the weights take") {

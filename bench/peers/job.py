@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 Work = Callable[[], object]
 
 # Width, depth and heads. The last two are shapes that nothing was tuned on.

@@ -17,9 +17,8 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from job import ROOT
 from workload import Workload
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 @dataclass(frozen=True)

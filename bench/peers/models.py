@@ -19,8 +19,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
-from job import MODELS, Job, Work
-from pages import ROOT, Results, write_performance_page
+from job import MODELS, ROOT, Job, Work
+from pages import Results, write_performance_page
 
 SECONDS_A_TURN = 0.7
 HELD_TO_AVX2 = {

@@ -1,11 +1,10 @@
 """Writes tables and plots into the docs."""
 
 import re
-from pathlib import Path
 
+from job import ROOT
 from matplotlib.figure import Figure
 
-ROOT = Path(__file__).resolve().parents[2]
 ENGINES = {
     "vit": "#d9590a",
     "PyTorch": "#9db4d6",

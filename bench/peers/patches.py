@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from job import ROOT
 from matplotlib.figure import Figure
-from pages import ROOT, figure, write_table
+from pages import figure, write_table
 
 MODELS = ("tiny", "small", "base", "large")
 PATCHES = {16: "#2a4a7b", 8: "#d9590a"}

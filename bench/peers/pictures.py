@@ -10,7 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+from job import ROOT
+
+BUILD = ROOT / "build"
 PYTHON: list[object] = [sys.executable, Path(__file__).with_name("torch_pictures.py")]
 
 

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from job import ROOT
 
 
 def torch_rank(batch: int, steps: int, compiled: bool, meeting: Path) -> None:

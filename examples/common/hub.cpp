@@ -5,8 +5,9 @@
 #include <iostream>
 #include <thread>
 
-#include <vit/models/model_folder.hpp>
+#include <vit/vit.hpp>
 
+#include "download_bar.hpp"
 #include "http.hpp"
 
 namespace examples {
@@ -15,20 +16,26 @@ namespace {
 namespace fs = std::filesystem;
 using vit::Path;
 
+/// Without the blanks and the CR that an `.env` file may leave around it.
 std::string variable(const char* name, const std::string& fallback = "") {
   const std::u8string value = vit::os::variable(name).u8string();
-  return value.empty() ? fallback : std::string(value.begin(), value.end());
+  const std::size_t first = value.find_first_not_of(u8" \t\r\n");
+  if (first == std::string::npos) return fallback;
+  return {&value[first], &value[value.find_last_not_of(u8" \t\r\n")] + 1};
+}
+
+Path folder_in(const char* name, const Path& fallback) {
+  std::string value = variable(name);
+  if (value.starts_with("~/")) value.replace(0, 1, variable("HOME", variable("USERPROFILE", ".")));
+  return value.empty() ? fallback : vit::path_of(value);
 }
 
 Path home_folder() {
-  const std::string caches =
-      variable("XDG_CACHE_HOME", variable("HOME", variable("USERPROFILE", ".")) + "/.cache");
-  return vit::path_of(variable("HF_HOME", caches + "/huggingface"));
+  const Path user = folder_in("HOME", folder_in("USERPROFILE", "."));
+  return folder_in("HF_HOME", folder_in("XDG_CACHE_HOME", user / ".cache") / "huggingface");
 }
 
-Path cache_folder() {
-  return vit::path_of(variable("HF_HUB_CACHE", vit::utf8(home_folder() / "hub")));
-}
+Path cache_folder() { return folder_in("HF_HUB_CACHE", home_folder() / "hub"); }
 
 /// From the environment, or from `hf auth login`.
 std::string token() {
@@ -51,34 +58,6 @@ bool is_plain_word(std::string_view word) {
   };
   return !word.empty() && word.front() != '.' && std::all_of(word.begin(), word.end(), plain);
 }
-
-/// On a terminal a bar; elsewhere a line for each large file.
-class ProgressBar {
- public:
-  explicit ProgressBar(std::string name) : name_(std::move(name)) {}
-  ~ProgressBar() {
-    if (shown_ >= 0 && terminal_) std::cerr << '\n';
-  }
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-
-  void show(std::uint64_t done, std::uint64_t total) {
-    if (total < 1'000'000) return;
-    const auto percent = static_cast<int>(100 * std::min(done, total) / total);
-    if (shown_ == percent || (shown_ >= 0 && !terminal_)) return;
-    shown_ = percent;
-    const std::string size = vit::text(total / 1'000'000, " MB");
-    std::cerr << (terminal_
-                      ? vit::text('\r', name_, " [", std::string(percent / 5, '#'),
-                                  std::string(20 - percent / 5, '.'), "] ", percent, "% of ", size)
-                      : vit::text("downloading ", name_, ", ", size, '\n'));
-  }
-
- private:
-  std::string name_;
-  bool terminal_ = vit::os::is_terminal(stderr);
-  int shown_ = -1;
-};
 
 /// One model's place in the cache, in the layout that Python's huggingface_hub shares:
 /// `refs/main` names a commit, and `snapshots/COMMIT` has its files.
@@ -109,9 +88,11 @@ class CachedModel {
     return root_ / ".no_exist" / commit_ / file;
   }
   bool is_known(const std::string& file) const {
-    return !commit_.empty() &&
-           (fs::exists(snapshot() / file) || fs::exists(absence_marker(file)) ||
-            (file == "model.safetensors" && fs::exists(snapshot() / (file + ".index.json"))));
+    const auto has = [&](const std::string& name) { return fs::exists(snapshot() / name); };
+    // Whoever fetched the second of such a pair had no use for the first.
+    return !commit_.empty() && (has(file) || fs::exists(absence_marker(file)) ||
+                                (file == vit::kWeightsFile && has(vit::kShardIndexFile)) ||
+                                (file == vit::kProcessorFile && has(vit::kPreprocessorFile)));
   }
 
   std::optional<Path> fetch(const std::string& file) {
@@ -125,38 +106,45 @@ class CachedModel {
     if (lock_ != nullptr) return;
     vit::require(!is_offline(), name_, " is no folder, and not whole in ", cache_folder(),
                  ", and HF_HUB_OFFLINE is set");
-    vit::create_folder(workshop());
-    lock_ = vit::os::open(workshop() / "vit.lock", "a");
-    vit::require_io(lock_ != nullptr, "write in", workshop());
+    vit::create_folder(staging_folder());
+    lock_ = vit::os::open(staging_folder() / "vit.lock", "a");
+    vit::require_io(lock_ != nullptr, "write in", staging_folder());
     for (bool said = false; !vit::os::try_lock(lock_.get()); said = true) {
       if (!said) std::cerr << "waiting for another download of " << name_ << '\n';
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
-    for (const auto& entry : fs::directory_iterator(workshop())) {  // what a killed process left
+    for (const auto& entry :
+         fs::directory_iterator(staging_folder())) {  // what a killed process left
       if (entry.path().extension() == vit::AtomicFile::kExtension) fs::remove(entry.path());
     }
   }
 
   /// Where files are until they are whole.
-  Path workshop() const { return cache_folder() / ".locks" / root_.filename(); }
+  Path staging_folder() const { return cache_folder() / ".locks" / root_.filename(); }
 
   void download(const std::string& file) {
     std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
     if (endpoint.ends_with('/')) endpoint.pop_back();
     const std::string url = vit::text(endpoint, '/', name_, "/resolve/", revision_, '/', file);
-    vit::AtomicFile output(workshop() / file);
-    ProgressBar bar(file);
+    vit::AtomicFile output(staging_folder() / file);
+    DownloadBar bar(file);
     Response response =
         http_get({.url = url,
                   .most_bytes = std::uint64_t{1} << (file.ends_with(".json") ? 24 : 37),
                   .token = token(),
                   .on_progress = [&](auto done, auto total) { bar.show(done, total); }},
                  output);
-    if (response.status == 404 && file != "config.json") {
-      if (response.headers["x-error-code"] != "EntryNotFound")
-        return;  // a mirror may just lack it today
-      vit::create_folder(absence_marker(file).parent_path());
-      return vit::write_file(absence_marker(file), "");
+    if (response.status == 404 && file != vit::kConfigFile) {
+      if (response.headers["x-error-code"] == "EntryNotFound") {
+        vit::create_folder(absence_marker(file).parent_path());
+        vit::write_file(absence_marker(file), "");
+      }
+      // Without that header a mirror may just lack it today, and the defaults could be wrong.
+      vit::require(file != vit::kPreprocessorFile || is_known(file) ||
+                       fs::exists(snapshot() / vit::kProcessorFile),
+                   "cannot download ", url,
+                   ", and the server does not say that the model has no such file");
+      return;
     }
     const bool refused = response.status == 401 || response.status == 403 || response.status == 404;
     vit::require(response.status == 200,
@@ -180,8 +168,13 @@ class CachedModel {
     vit::require(is_plain_word(commit) && (commit_.empty() || commit == commit_), name_,
                  " changed during its download; try again");
     commit_ = commit;
-    vit::create_folder(snapshot());
     output.finish();
+    try {
+      vit::expect_whole_model_file(output.partial_path(), file);
+    } catch (const vit::Error& error) {
+      vit::fail(url, " arrived damaged: ", error.what());
+    }
+    vit::create_folder(snapshot());
     fs::rename(output.partial_path(), snapshot() / file);
   }
 

@@ -19,10 +19,9 @@ inline int run_program(const char* name, const char* description, int argc, char
                        int (*body)(CLI::App&, int, char**)) {
   const auto report = [&](const std::string& error) {
     std::cout.flush();
-    std::cerr << vit::text(name, ": ", error, '\n');
+    std::cerr << vit::text(name, ": ", vit::printable(error), '\n');
   };
   try {
-    vit::Device::cpu();  // which says if this CPU is too old, before any code for pixels runs
     CLI::App app(description, name);
 #ifdef _WIN32
     argv = app.ensure_utf8(argv);

@@ -41,7 +41,7 @@ class Mpi final : public Communicator {
   /// when this process exits, which lets it report the error first.
   ~Mpi() override {
     summations_.erase(Device::cpu().name());
-    if (failed_ || std::uncaught_exceptions() > 0 || (either(kLeaving) & kStaying) != 0) {
+    if (failed_ || std::uncaught_exceptions() > 0 || (or_over_ranks(kLeaving) & kStaying) != 0) {
       for (auto& [device, summation] : summations_) std::ignore = summation.release();
       if (ends_together_) MPI_Barrier(failures_);  // after which the error has been printed
       if (!ends_together_) abort_at_the_end();
@@ -72,7 +72,7 @@ class Mpi final : public Communicator {
 
   /// Each call on the host starts with this, so it meets the destructor of a rank that has left.
   std::uint8_t any(std::uint8_t bits) override {
-    const unsigned all = either(kStaying | bits);
+    const unsigned all = or_over_ranks(kStaying | bits);
     if ((all & kLeaving) == 0) return static_cast<std::uint8_t>(all);
     failed_ = true;
     fail("Mpi: another rank has left the job");
@@ -108,7 +108,7 @@ class Mpi final : public Communicator {
   static constexpr unsigned kStaying = 1U << 8;
   static constexpr unsigned kLeaving = 1U << 9;
 
-  unsigned either(unsigned bits) const {
+  unsigned or_over_ranks(unsigned bits) const {
     MPI_Allreduce(MPI_IN_PLACE, &bits, 1, MPI_UNSIGNED, MPI_BOR, ranks_);
     return bits;
   }

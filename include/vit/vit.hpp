@@ -1,8 +1,17 @@
 /// vit: Vision Transformers in C++20. This is the one header to include.
 #pragma once
 
+// The macros of <windows.h>.
+#pragma push_macro("min")
+#pragma push_macro("max")
+#pragma push_macro("small")
+#undef min
+#undef max
+#undef small
+
 #include "vit/cpu/driver.hpp"
 #include "vit/data/augmentation.hpp"
+#include "vit/data/cifar.hpp"
 #include "vit/data/image_folder.hpp"
 #include "vit/data/loader.hpp"
 #include "vit/data/mnist.hpp"
@@ -27,3 +36,7 @@
 namespace vit::detail {
 inline const bool cpu_is_registered = Device::add("cpu", cpu::CpuDriver::open);
 }
+
+#pragma pop_macro("min")
+#pragma pop_macro("max")
+#pragma pop_macro("small")

@@ -78,7 +78,7 @@ void configs(std::string_view bytes) {
 
 /// All that is read of a picture before stb gets it.
 void exif(std::string_view bytes) {
-  exif::upright(Image({2, 3}), exif::orientation(bytes));
+  detail::exif::upright(Image({2, 3}), detail::exif::orientation(bytes));
   detail::opaque_gif(bytes);
   detail::expect_decodable(bytes, "input");
 }

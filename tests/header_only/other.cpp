@@ -1,3 +1,7 @@
+#ifdef _WIN32
+#include <windows.h>
+#endif
+
 #include <vit/vit.hpp>
 
 // After vit, on purpose.

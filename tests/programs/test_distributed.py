@@ -200,7 +200,7 @@ class Tests(ProgramTest):
         self.assertIn("rank 1 has other outputs", self.errors_of(job, "caught: ")[0])
 
     def test_two_jobs_or_ranks_without_the_flag_cannot_share_a_folder(self):
-        flags = ["--epochs", 100_000, "--resume"]
+        flags = ["--epochs", 50_000, "--resume"]
         first = self.start_long_run([*DISTRIBUTED, *flags])
         (error,) = self.errors_of(self.launch(*2 * [[*DISTRIBUTED, *flags]]))
         self.assertIn("another run is writing to", error)

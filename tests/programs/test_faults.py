@@ -13,7 +13,7 @@ from support import BUILD, OUTPUTS, TUTORIAL, ProgramTest
 
 # Everything random is on, so that resuming has to get all of it right.
 RANDOM_RUN = [*TUTORIAL, "--epochs", 30, "--dropout", 0.1, "--rotate", 10, "--hold-out", 500]
-ENDLESS_RUN = [*TUTORIAL, "--epochs", "100000", "--out", "run", "--resume"]
+ENDLESS_RUN = [*TUTORIAL, "--epochs", "50000", "--out", "run", "--resume"]
 
 
 def wait_for_an_epoch(process):
@@ -51,7 +51,7 @@ class Tests(ProgramTest):
 
     def test_fifty_kills_lose_no_checkpoint(self):
         # One update an epoch on few images, so that much of the time goes into saving.
-        small = [*TUTORIAL, "--hold-out", 3990, "--epochs", 100_000]
+        small = [*TUTORIAL, "--hold-out", 3990, "--epochs", 50_000]
         flags = [*small, "--out", "run", "--resume"]
         moments = random.Random(1)
         finished = 0

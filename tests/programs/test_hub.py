@@ -27,9 +27,11 @@ class Tests(ProgramTest):
                 test.requests.append((self.path, self.headers["Authorization"]))
                 _, owner, model, _, _, name = self.path.split("/")
                 file = MODELS / model / name
-                if not file.exists():
+                if not file.exists() or (owner, name) == ("mirror", "preprocessor_config.json"):
                     return self.send_error(404)
                 body = file.read_bytes()
+                if name == "preprocessor_config.json" and owner == "proxy":
+                    body = b"<html>Please log in</html>"
                 redirects = name.endswith(".safetensors") and owner != "store"
                 self.send_response(302 if redirects else 200)
                 self.send_header("Content-Length", "0" if redirects else str(len(body)))
@@ -50,7 +52,7 @@ class Tests(ProgramTest):
         self.environment |= {
             "HF_ENDPOINT": self.serve_with(Handler),
             "HF_HOME": str(self.folder),
-            "HF_TOKEN": "secret",
+            "HF_TOKEN": "secret\r",
             "no_proxy": "127.0.0.1",
         }
 
@@ -86,6 +88,11 @@ class Tests(ProgramTest):
         self.refused("the hub gives no such model", "acme/absent")
         self.environment["HF_HUB_OFFLINE"] = "1"
         self.refused("HF_HUB_OFFLINE is set")
+
+    def test_hub_settings_that_are_bogus_or_missing_are_not_used(self):
+        self.refused("arrived damaged", "proxy/vit")
+        self.refused("does not say that the model has no such file", "mirror/vit")
+        self.assertEqual(list(self.folder.rglob("preprocessor_config.json*")), [])
 
     def test_hub_download_that_is_stopped_can_be_done_again(self):
         for stop in (signal.SIGINT, signal.SIGKILL):

@@ -183,6 +183,10 @@ class Tests(ProgramTest):
             "--eval-only",
         )
         self.check_refused("excludes", "--data", "data", "--model", MODELS / "vit", "--depth", 3)
+        self.check_refused("share must be from 0 to below 1", *SCRATCH, "--val-share", 20)
+        self.check_refused(
+            "epochs must be", "--data", "absent", "--config", "tiny.json", "--epochs", 0
+        )
         self.check_refused("cannot read the folder", "--data", "absent", "--config", "tiny.json")
 
     def test_image_train_tells_ants_from_bees_with_dinov2(self):

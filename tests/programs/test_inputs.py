@@ -54,6 +54,17 @@ class Tests(ProgramTest):
             *(self.content(f"{names[5]}/model.safetensors") for names in (plain, awkward))
         )
 
+    def test_a_limit_on_threads_changes_nothing(self):
+        def leave_no_room_for_stacks():
+            resource.setrlimit(resource.RLIMIT_STACK, (4 << 30, 4 << 30))
+            resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+        self.needs_full_speed()
+        flags = [*TUTORIAL, "--threads", 3, "--epochs", 1, "--out"]
+        self.succeed(*flags, "free")
+        self.succeed(*flags, "limited", preexec_fn=leave_no_room_for_stacks)
+        self.assertEqual(*(self.content(f"{run}/model.safetensors") for run in ("free", "limited")))
+
     def peak_bytes(self, program, *flags):
         with open(os.devnull, "w") as nowhere:
             process = self.start(
@@ -121,7 +132,10 @@ class Tests(ProgramTest):
             "the limit is 16777216": ("config.json", b" " * 20_000_000),
             "more than 2097152 values": ("config.json", b"[" + b"[]," * 5_000_000 + b"0]"),
             "1024": ("config.json", json.dumps(config | {"num_hidden_layers": 10**6}).encode()),
-            "config.json describes": ("config.json", json.dumps(config | {"hidden_size": 16_384}).encode()),
+            "config.json describes": (
+                "config.json",
+                json.dumps(config | {"hidden_size": 16_384}).encode(),
+            ),
             "header": ("model.safetensors", struct.pack("<Q", 2**63) + b"{}"),
             "cut short": ("model.safetensors", struct.pack("<Q", len(tensor)) + tensor),
         }.items():

@@ -56,7 +56,11 @@ class Tests(PackageTest):
         prefix = (self.folder / "first").rename(self.folder / "moved here")
         self.check_installation(prefix)
         with_nccl = ["with_nccl"] if os.environ.get("VIT_WITH_NCCL") else []
-        self.build_project(["with_compiled", *with_nccl], f"-DCMAKE_PREFIX_PATH={prefix}")
+        self.build_project(
+            ["with_compiled", *with_nccl],
+            f"-DCMAKE_PREFIX_PATH={prefix}",
+            "-DPARTS=" + "cuda;mpi;nccl" * len(with_nccl),
+        )
         for program in ["with_compiled", *with_nccl]:
             self.check_trains(f"build/{program}")
 
@@ -75,6 +79,8 @@ class SlowTests(PackageTest):
         )
         self.assertEqual(self.check_trains("build/with_compiled"), "cpu (AVX2)")
         self.assertEqual(self.check_trains("build/with_vit"), "cpu (AVX2)")
+        self.check_too_old(self.folder / "build/classifier", MODELS / "vit", PICTURE)
+        self.assertTrue(any((prefix / "share/doc/vit/licences/eigen").iterdir()))
         self.shell("strip", "build/classifier")
         self.assertLess((self.folder / "build/classifier").stat().st_size, 3e6)
         label = self.shell("build/classifier", MODELS / "vit", PICTURE).strip()
@@ -83,15 +89,18 @@ class SlowTests(PackageTest):
             self.shell(prefix / "bin/classify", "--top", 1, "--model", MODELS / "vit", PICTURE),
         )
 
+    def check_too_old(self, *command):
+        command = ["qemu-x86_64", "-cpu", "Nehalem", *command]
+        result = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, check=False
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("needs AVX2, which this CPU lacks", result.stderr)
+
     def test_a_cpu_that_is_too_old_gets_a_message(self):
-        prefix = self.unpack()
-        for program, *flags in (["mnist_train"], ["classify", "--model", MODELS / "vit", PICTURE]):
-            command = ["qemu-x86_64", "-cpu", "Nehalem", prefix / "bin" / program, *flags]
-            result = subprocess.run(
-                command, cwd=self.folder, capture_output=True, text=True, check=False
-            )
-            self.assertEqual(result.returncode, 1)
-            self.assertIn("needs AVX2, which this CPU lacks", result.stderr)
+        programs = self.unpack() / "bin"
+        self.check_too_old(programs / "mnist_train")
+        self.check_too_old(programs / "classify", "--model", MODELS / "vit", PICTURE)
 
     def test_the_bare_compiler_line_of_the_docs(self):
         self.unpack()

@@ -81,7 +81,7 @@ class Backend {
   virtual void accumulate(const Tensor& total, const Tensor& x) const = 0;
   /// total (one element) += scale · the sum of x.
   virtual void accumulate_sum(const Tensor& total, const Tensor& x, float scale) const = 0;
-  /// Between fp32 and a 16-bit float type.
+  /// Between fp32 and a 16-bit float type. A tensor that has the type comes back as it is.
   virtual Tensor convert(const Tensor& x, DType dtype) const = 0;
 
   /// Over the last dimension.

@@ -3,15 +3,30 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "vit/core/api.hpp"
 
 namespace vit {
 
+/// A name from a file, fit for a terminal: control characters become escapes such as \x1b.
+inline std::string printable(std::string_view name) {
+  std::string shown;
+  for (const char letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (code >= ' ' && code != 0x7f) {
+      shown += letter;
+    } else {
+      shown += {'\\', 'x', "01234567"[code / 16], "0123456789abcdef"[code % 16]};
+    }
+  }
+  return shown;
+}
+
 /// What the library throws for bad input. The message is one line: who, the cause and the value.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(std::string_view message) : std::runtime_error(printable(message)) {}
 };
 
 /// The parts, streamed into one string.

@@ -6,9 +6,14 @@
 #include <cstring>
 #include <vector>
 
+#include "vit/core/device.hpp"
 #include "vit/core/shape.hpp"
 
 namespace vit {
+
+/// The loops over pixels are built for the instruction set of the CPU's ops. Opening the CPU tells
+/// if this one lacks it, so all that leads to them calls this first.
+inline void expect_cpu_for_pixels() { Device::cpu(); }
 
 enum class PixelFormat : std::uint8_t { rgb, bgr, grey, rgba, bgra };
 
@@ -52,6 +57,7 @@ class ImageView {
         size_(ImageSize(height, width).checked("ImageView")),
         format_(format),
         stride_(stride == 0 ? row_bytes() : stride) {
+    expect_cpu_for_pixels();
     require(pixels != nullptr, "ImageView: the pixels are null");
     require(stride_ >= row_bytes() || stride_ <= -row_bytes(), "ImageView: a stride of ", stride,
             " is less than a row's ", row_bytes(), " bytes");
@@ -92,7 +98,9 @@ class Image {
  public:
   /// All black.
   explicit Image(ImageSize size, PixelFormat format = PixelFormat::rgb)
-      : size_(size.checked("Image")), format_(format), pixels_(height() * row_bytes()) {}
+      : size_(size.checked("Image")), format_(format), pixels_(height() * row_bytes()) {
+    expect_cpu_for_pixels();
+  }
 
   explicit Image(const ImageView& view) : Image(view, view.format()) {}
 

@@ -54,7 +54,8 @@ class MemoryPool {
     if (!kEnabled && bounded_) return {allocate_(bytes), release_};
     const SizeClass size = size_class(bytes);
     Arena& arena = arenas_[own_arena()];
-    return {take_from(arena, size), [&arena, size](void* block) { arena.put_back(block, size); }};
+    return {take_making_room(arena, size),
+            [&arena, size](void* block) { arena.put_back(block, size); }};
   }
 
   /// Hands every unused block back to the system.
@@ -138,7 +139,7 @@ class MemoryPool {
     if (unused.empty()) {
       const bool hoarding = stats.cached_bytes > stats.peak_live_bytes + kCacheAlwaysAllowed;
       if (hoarding && bounded_) drop_cache(arena);
-      block = allocate_making_room(arena, size.bytes);
+      block = allocate_(size.bytes);
       ++stats.system_allocations;
     } else {
       block = unused.back();
@@ -150,13 +151,13 @@ class MemoryPool {
     return block;
   }
 
-  void* allocate_making_room(Arena& arena, std::size_t bytes) {
+  void* take_making_room(Arena& arena, SizeClass size) {
     try {
-      return allocate_(bytes);
+      return take_from(arena, size);
     } catch (const Error&) {
-      if (!bounded_ || arena.stats.cached_bytes == 0) throw;
-      drop_cache(arena);
-      return allocate_(bytes);
+      if (!bounded_) throw;
+      release_cache();
+      return take_from(arena, size);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "vit/core/os.hpp"
@@ -37,9 +38,21 @@ VIT_API int available_cores() {
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     cores = CPU_COUNT(&allowed);
   }
-  std::ifstream limit("/sys/fs/cgroup/cpu.max");  // "quota period", or "max period"
-  if (int quota = 0, period = 0; limit >> quota >> period && period > 0) {
-    cores = std::min(cores, (quota + period - 1) / period);
+  // The container's own limit, in cgroup 2 or 1; and that of this process's group within it.
+  const auto first_line = [](const std::string& path) {
+    std::string line;
+    std::getline(std::ifstream(path), line);
+    return line;
+  };
+  const std::string group = first_line("/proc/self/cgroup").erase(0, 3);  // "0::/its/path"
+  const std::string root = "/sys/fs/cgroup";
+  for (const std::string& limit :
+       {first_line(root + "/cpu.max"), first_line(root + group + "/cpu.max"),
+        first_line(root + "/cpu/cpu.cfs_quota_us") + ' ' +
+            first_line(root + "/cpu/cpu.cfs_period_us")}) {
+    std::istringstream in(limit);  // "quota period", where no quota is "max" or -1
+    if (int quota = 0, period = 0; in >> quota >> period && quota > 0 && period > 0)
+      cores = std::min(cores, (quota - 1) / period + 1);
   }
 #endif
   return std::max(cores, 1);

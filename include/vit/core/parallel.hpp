@@ -1,4 +1,4 @@
-/// All of the library's threading. Work is cut into parts by its size and the thread count alone,
+/// Sharing work among threads. Sums are cut into parts by their size and the thread count alone,
 /// never by timing, so results repeat bit for bit.
 #pragma once
 
@@ -20,6 +20,9 @@ VIT_API void set_num_threads(int threads);
 /// Into how many parts to cut `items` that cost about `cost_each` float operations: one a thread,
 /// fewer if there is too little work to pay for them, and one inside another parallel call.
 VIT_API int parallel_parts(Index items, Index cost_each);
+
+/// The threads that a call from here may use.
+inline int free_threads() { return parallel_parts(kMaxThreads, Index{1} << 32); }
 
 /// Runs `part(0)` to `part(parts - 1)`, each on a thread of its own where one is free.
 /// An exception from a part is rethrown here, after all parts have ended.
@@ -51,7 +54,7 @@ void parallel_for(Index items, Index cost_each, const Body& body) {
 template <class Body>
 void parallel_each(Index items, const Body& body) {
   std::atomic<Index> next = 0;
-  run_parts(parallel_parts(items, Index{1} << 32), [&](int /*part*/) {
+  run_parts(static_cast<int>(std::clamp<Index>(items, 1, free_threads())), [&](int /*part*/) {
     for (Index item = next++; item < items; item = next++) body(item);
   });
 }

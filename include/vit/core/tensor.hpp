@@ -192,4 +192,18 @@ class Tensor {
   DType dtype_ = DType::f32;
 };
 
+/// Tensors joined along their first dimension, as pictures are into a batch.
+inline Tensor concatenate(std::span<const Tensor> parts) {
+  require(!parts.empty(), "concatenate: there are no tensors");
+  Index rows = 0;
+  for (const Tensor& part : parts) rows += part.dim(0);
+  Tensor all = parts[0].empty_like(parts[0].shape().with(0, rows));
+  rows = 0;
+  for (const Tensor& part : parts) {
+    all.slice(rows, rows + part.dim(0)).copy_from(part);
+    rows += part.dim(0);
+  }
+  return all;
+}
+
 }  // namespace vit

@@ -7,6 +7,7 @@
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -27,13 +28,13 @@ class ThreadPool {
       return;
     }
     const Release release{busy_};
-    while (std::cmp_less(workers_.size() + 1, parts)) {
-      workers_.emplace_back(static_cast<int>(workers_.size()) + 1);
-    }
-    for (int index = 1; index < parts; ++index) workers_[index - 1].post(part);
+    const int threads = start_workers(parts - 1) + 1;
+    for (int index = 1; index < threads; ++index) workers_[index - 1].post(part);
     std::exception_ptr first_error = attempt(part, 0);
-    for (int index = 1; index < parts; ++index) workers_[index - 1].run_if_not_begun();
-    for (int index = 1; index < parts; ++index) {
+    for (int index = threads; index < parts && !first_error; ++index)
+      first_error = attempt(part, index);
+    for (int index = 1; index < threads; ++index) workers_[index - 1].run_if_not_begun();
+    for (int index = 1; index < threads; ++index) {
       const std::exception_ptr error = workers_[index - 1].finish();
       if (!first_error) first_error = error;
     }
@@ -45,6 +46,17 @@ class ThreadPool {
     std::atomic<bool>& busy;
     ~Release() { busy.store(false, std::memory_order_release); }
   };
+
+  /// Returns how many of them there are: a container may limit the number of threads.
+  int start_workers(int wanted) {
+    try {
+      while (std::cmp_less(workers_.size(), wanted))
+        workers_.emplace_back(static_cast<int>(workers_.size()) + 1);
+      return wanted;
+    } catch (const std::system_error&) {
+      return static_cast<int>(workers_.size());
+    }
+  }
 
   static std::exception_ptr attempt(Part part, int index) {
     try {

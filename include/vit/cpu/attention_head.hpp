@@ -72,7 +72,7 @@ class Scratch {
   explicit Scratch(Index floats) : buffer_(Tensor::empty({floats})), next_(buffer_.data()) {}
 
   static Index size_of(Index rows, Index columns) {
-    return round_up(rows * round_up(columns, kLanes), 16);
+    return round_up(rows * round_up(columns, kLanes), kFloatsALine);
   }
 
   Matrix take(Index rows, Index columns) {

@@ -7,7 +7,7 @@
 
 namespace vit::cpu {
 
-/// The CPU's ops. They are all that is compiled for a particular instruction set.
+/// The CPU's ops. They and the loops over pixels are compiled for a particular instruction set.
 VIT_API const Backend& backend();
 
 /// The x86 extension that the ops need. It is data, so that a CPU too old to run them can read it.

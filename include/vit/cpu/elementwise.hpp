@@ -82,6 +82,10 @@ void cast(const Tensor& to, const Tensor& from) {
 }  // namespace detail
 
 inline Tensor convert(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const auto is_narrow = [](DType type) { return type == DType::f16 || type == DType::bf16; };
+  require(x.dtype() == DType::f32 ? is_narrow(dtype) : is_narrow(x.dtype()) && dtype == DType::f32,
+          "cannot convert ", x.dtype(), " to ", dtype);
   Tensor y = Tensor::empty(x.shape(), dtype);
   if (dtype == DType::f16) detail::cast<Eigen::half, float>(y, x);
   if (dtype == DType::bf16) detail::cast<Eigen::bfloat16, float>(y, x);

@@ -165,7 +165,7 @@ inline Tensor layer_norm_backward(const Tensor& dy, const Tensor& bypass, const 
 
   // Each part sums the parameters' gradients in a row of its own: the weight's, then the bias's.
   const int parts = parallel_parts(rows, 4 * kPassCost * width);
-  const Index padded = round_up(width, 16);
+  const Index padded = round_up(width, kFloatsALine);
   const Tensor partial_sums = Tensor::zeros({parts, 2 * padded});
   const Matrix partial = as_matrix(partial_sums);
   run_parts(parts, [&](int part) {

@@ -21,7 +21,7 @@ inline Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Te
   if (gain_gradient.defined()) {
     const Index width = dy.dim(-1);
     const int parts = parallel_parts(count_rows(dy), kPassCost * width);
-    const Tensor partial_sums = Tensor::zeros({parts, round_up(width, 16)});
+    const Tensor partial_sums = Tensor::zeros({parts, round_up(width, kFloatsALine)});
     const Matrix partial = as_matrix(partial_sums);
     run_parts(parts, [&, d = as_matrix(dy), inputs = as_matrix(x)](int part) {
       const Range rows = Range{0, count_rows(dy)}.piece(part, parts);

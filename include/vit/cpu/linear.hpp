@@ -124,9 +124,10 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& w
   }
 
   // Each thread stays with the rows that are in its cache, and sums them into gradients of its own.
-  const Index bias_at = round_up(weight.values.size(), 16);
-  const Index dx_sum_at = bias_at + round_up(outputs, 16);
-  const Tensor partial_sums = Tensor::empty({parts - 1, dx_sum_at + round_up(inputs, 16)});
+  const Index bias_at = round_up(weight.values.size(), kFloatsALine);
+  const Index dx_sum_at = bias_at + round_up(outputs, kFloatsALine);
+  const Tensor partial_sums =
+      Tensor::empty({parts - 1, dx_sum_at + round_up(inputs, kFloatsALine)});
   const Matrix partial = as_matrix(partial_sums);
   run_parts(parts, [&](int part) {
     if (part == 0) return op.run(rows.piece(0, parts), dw, db, dx_sum);

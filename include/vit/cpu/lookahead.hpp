@@ -6,8 +6,6 @@
 
 namespace vit::cpu {
 
-inline constexpr Index kCacheLine = 16;  // floats
-
 VIT_ALWAYS_INLINE void prefetch([[maybe_unused]] const float* line) {
 #ifdef __GNUC__
   __builtin_prefetch(line, 0, 2);
@@ -26,13 +24,13 @@ class Lookahead {
     row_ = matrix;
     rows_left_ = rows;
     columns_ = columns;
-    lines_a_step_ = std::min(ceil_div(rows * ceil_div(columns, kCacheLine), steps), kMostLines);
+    lines_a_step_ = std::min(ceil_div(rows * ceil_div(columns, kFloatsALine), steps), kMostLines);
   }
 
   VIT_ALWAYS_INLINE void step() {
     for (Index line = 0; line < lines_a_step_ && rows_left_ > 0; ++line) {
       prefetch(row_.data + column_);
-      if ((column_ += kCacheLine) < columns_) continue;
+      if ((column_ += kFloatsALine) < columns_) continue;
       column_ = 0;
       if (--rows_left_ > 0) row_.data += row_.row_stride;
     }

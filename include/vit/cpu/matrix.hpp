@@ -6,6 +6,8 @@
 
 namespace vit::cpu {
 
+inline constexpr Index kFloatsALine = 16;  // of the cache
+
 /// Element (row, column) is at `data[row · row_stride + column · column_stride]`.
 struct Matrix {
   float* data = nullptr;

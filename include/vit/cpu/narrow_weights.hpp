@@ -30,7 +30,7 @@ inline void pack_bf16(float* to, Matrix b, Index depth, Index columns) {
                     std::min(kPanel, columns - column));
           continue;
         }
-        for (Index at = column; at < column + kPanel; at += kCacheLine) {
+        for (Index at = column; at < column + kPanel; at += kFloatsALine) {
           prefetch(b.row(k + kRowsAhead) + at);
           prefetch(b.row(k + kRowsAhead + 1) + at);
         }

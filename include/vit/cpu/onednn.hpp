@@ -8,6 +8,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "vit/core/per_thread.hpp"
 #include "vit/cpu/product_tile.hpp"
 
 #if DNNL_CPU_RUNTIME == DNNL_RUNTIME_THREADPOOL
@@ -39,10 +40,7 @@ inline constexpr auto kBf16Layout = dnnl::memory::format_tag::BA16a64b2a;
 /// One thread's stream, and its kernels by their shapes.
 class Kernels {
  public:
-  static Kernels& of_this_thread() {
-    thread_local Kernels kernels;
-    return kernels;
-  }
+  static Kernels& of_this_thread() { return per_thread<Kernels>(); }
 
   /// The size of b [depth, columns] in the layout that `multiply` reads.
   std::size_t packed_bytes(DType precision, Index depth, Index columns) {

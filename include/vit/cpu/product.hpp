@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "vit/core/parallel.hpp"
+#include "vit/core/per_thread.hpp"
 #include "vit/cpu/product_tile.hpp"
 
 namespace vit::cpu {
@@ -28,16 +29,10 @@ struct alignas(64) PackedOperands {
   float b[kBlockDepth * kPanelWidth];
 };
 
-inline PackedOperands& packed_operands() {
-  // NOLINTNEXTLINE(modernize-make-unique): zeroing would touch pages that small models never use
-  thread_local const std::unique_ptr<PackedOperands> buffers(new PackedOperands);
-  return *buffers;
-}
-
 /// A block of at most kBlockRows and kBlockDepth, at (`first_row`, `first_column`) of the whole
 /// result.
 inline void multiply_block(Product p, Index first_row, Index first_column, Epilogue epilogue) {
-  PackedOperands& packed = packed_operands();
+  auto& packed = per_thread<PackedOperands>();
   if (p.a.column_stride > kLongStride && p.columns > 2 * kPanelWidth) {
     p.a = pack({packed.a, PackedOperands::kAStride}, p.a, p.rows, p.depth);
   }

@@ -65,7 +65,8 @@ class PendingBatch {
         key_(key),
         batch_(detail::empty_batch(data, std::ssize(indices))) {
     for (Index thread = 0; thread < std::min<Index>(num_threads(), std::ssize(indices)); ++thread) {
-      readers_.emplace_back(std::async(std::launch::async, [this, &data] {
+      // Deferred only if the system gives no more threads.
+      readers_.emplace_back(std::async(std::launch::async | std::launch::deferred, [this, &data] {
         for (Index i = next_++; i < std::ssize(indices_); i = next_++)
           detail::read_samples(data, indices_, key_, batch_, {i, i + 1});
       }));

@@ -12,7 +12,8 @@ namespace vit {
 /// `folder`, or the one inside it that the archive unpacks to, if the files are there.
 inline std::optional<Path> find_cifar(const Path& folder) {
   for (const Path& place : {folder, folder / "cifar-10-batches-bin"}) {
-    if (std::filesystem::exists(place / "data_batch_1.bin")) return place;
+    std::error_code ignored;
+    if (std::filesystem::exists(place / "data_batch_1.bin", ignored)) return place;
   }
   return std::nullopt;
 }

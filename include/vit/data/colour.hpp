@@ -14,7 +14,7 @@ VIT_API void adjust_brightness(Image& image, float factor);
 VIT_API void adjust_contrast(Image& image, float factor);
 VIT_API void adjust_saturation(Image& image, float factor);
 
-/// Turns the colour wheel by this share of a full turn. It is done in floats, as for tensors.
+/// Turns the colour wheel by this share of a full turn. The result is torchvision's for tensors.
 VIT_API void adjust_hue(Image& image, float turns);
 
 /// One sample's floats, [channels, height, width].

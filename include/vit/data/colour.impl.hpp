@@ -8,7 +8,8 @@
 namespace vit {
 namespace detail {
 
-inline bool has_colour(const char* who, const Image& image, float factor = 1) {
+/// Checks the arguments. True for RGB, and false for grey.
+inline bool check_for_colour(const char* who, const Image& image, float factor = 1) {
   require(image.format() == PixelFormat::rgb || image.format() == PixelFormat::grey, who,
           ": the picture must be RGB or grey");
   require(std::abs(factor) <= 1e6F, who, ": the factor is ", factor);
@@ -24,7 +25,7 @@ VIT_ALWAYS_INLINE std::uint8_t blend(int base, int value, float factor) {
 }  // namespace detail
 
 VIT_API void adjust_brightness(Image& image, float factor) {
-  detail::has_colour("adjust_brightness", image, factor);
+  detail::check_for_colour("adjust_brightness", image, factor);
   for (std::uint8_t& value : image.bytes()) value = detail::blend(0, value, factor);
 }
 
@@ -32,7 +33,7 @@ VIT_API void adjust_contrast(Image& image, float factor) {
   const std::span<std::uint8_t> bytes = image.bytes();
   const Index pixels = image.height() * image.width();
   Index total = 0;
-  if (detail::has_colour("adjust_contrast", image, factor)) {
+  if (detail::check_for_colour("adjust_contrast", image, factor)) {
     for (Index i = 0; i < pixels; ++i)
       total += luma(bytes[3 * i], bytes[3 * i + 1], bytes[3 * i + 2]);
   } else {
@@ -43,7 +44,7 @@ VIT_API void adjust_contrast(Image& image, float factor) {
 }
 
 VIT_API void adjust_saturation(Image& image, float factor) {
-  if (!detail::has_colour("adjust_saturation", image, factor)) return;
+  if (!detail::check_for_colour("adjust_saturation", image, factor)) return;
   std::uint8_t* pixel = image.row(0);
   for (Index left = image.height() * image.width(); left > 0; --left, pixel += 3) {
     const int grey = luma(pixel[0], pixel[1], pixel[2]);
@@ -53,7 +54,7 @@ VIT_API void adjust_saturation(Image& image, float factor) {
 }
 
 VIT_API void adjust_hue(Image& image, float turns) {
-  if (!detail::has_colour("adjust_hue", image, turns)) return;
+  if (!detail::check_for_colour("adjust_hue", image, turns)) return;
   // Hue in sixths of a turn, times the pixel's range: whole numbers, with no division.
   const int shift = static_cast<int>(6 * (turns - std::floor(turns)) * 0x1p12F);
   std::uint8_t* pixel = image.row(0);
@@ -83,7 +84,7 @@ VIT_API Planes to_planes(const Image& image, std::span<float> values) {
   const Index pixels = image.height() * image.width();
   const std::uint8_t* __restrict from = image.row(0);
   float* __restrict to = values.data();
-  if (detail::has_colour("to_planes", image)) {
+  if (detail::check_for_colour("to_planes", image)) {
     for (Index i = 0; i < pixels; ++i) {
       for (int channel = 0; channel < 3; ++channel)
         to[channel * pixels + i] = static_cast<float>(from[3 * i + channel]) / 255;

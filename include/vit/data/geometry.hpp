@@ -1,4 +1,4 @@
-/// Resizing, cropping, flipping and turning pictures. Each gives the very bytes that Pillow gives.
+/// Resizing, cropping, flipping and turning pictures. For RGB and grey, the bytes are Pillow's.
 #pragma once
 
 #include <array>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "vit/core/image.hpp"
 #include "vit/data/dataset.hpp"
 #include "vit/data/idx.hpp"
 #include "vit/data/random_affine.hpp"
@@ -15,6 +16,7 @@ class GreyImages : public Dataset {
  public:
   /// `images` is [N, side, side] and `labels` is [N].
   GreyImages(ByteArray images, ByteArray labels, std::vector<std::string> class_names = {}) {
+    expect_cpu_for_pixels();
     require(images.shape.rank() == 3 && images.shape[1] == images.shape[2],
             "GreyImages: expected square images [count, side, side], not ", images.shape);
     require(labels.shape == Shape{images.shape[0]}, "GreyImages: there are ", images.shape[0],

@@ -32,7 +32,7 @@ struct LabelledImages {
       labels[names[label]].push_back(label);
     LabelledImages result{items, names};
     for (Item& item : result.items) {
-      const std::string& name = class_names.at(item.label);
+      const std::string& name = class_names[class_of(item)];
       const std::vector<std::int32_t>& found = labels[name];
       require(!found.empty(), "the class \"", name, "\" is not among ", whose);
       require(found.size() == 1, "the class \"", name, "\" is more than once among ", whose);
@@ -50,7 +50,7 @@ struct LabelledImages {
     for (Index i = 0; i < size(); ++i) {
       RandomKey hash;
       for (const unsigned char letter : items[i].name) hash = hash[letter];
-      by_class.at(items[i].label).emplace_back(hash.bits, i);
+      by_class[class_of(items[i])].emplace_back(hash.bits, i);
     }
     std::vector<bool> leaves(items.size());
     for (auto& members : by_class) {
@@ -66,6 +66,13 @@ struct LabelledImages {
     for (std::size_t i = 0; i < all.size(); ++i)
       (leaves[i] ? split.items : items).push_back(std::move(all[i]));
     return split;
+  }
+
+ private:
+  Index class_of(const Item& item) const {
+    require(item.label >= 0 && item.label < std::ssize(class_names), item.name, " has the label ",
+            item.label, ", but there are ", class_names.size(), " class_names");
+    return item.label;
   }
 };
 

@@ -19,13 +19,12 @@ struct Skipped {
 };
 
 /// The files at any depth under `folder` that are pictures by their name or their first bytes, in
-/// the order of their paths. Links are followed.
+/// the order of their paths. Links are followed, to each folder once.
 VIT_API std::vector<Path> find_pictures(const Path& folder, Skipped& skipped);
 
 struct ImageSetOptions {
   double validation_share = 0.2;  ///< of each class, where the data has no split; 0 keeps it whole
-  /// Decodes every picture once, so that a damaged one is left out now and does not end a run
-  /// later.
+  /// Decodes every picture once, so that a damaged one is left out and cannot end a run.
   bool verify = true;
   PixelFormat format = PixelFormat::rgb;
 };

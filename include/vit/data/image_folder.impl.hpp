@@ -26,17 +26,17 @@ inline bool is_folder(const Path& path) {
 /// What is in a folder and not hidden, sorted.
 inline std::vector<Path> visible_entries(const Path& folder, Skipped& skipped) {
   std::error_code error;
-  const std::filesystem::directory_iterator entries(folder, error);
-  if (error) fail("cannot read the folder ", folder, ": ", error.message());
   std::vector<Path> paths;
-  for (const auto& entry : entries) {
-    const std::string name = utf8(entry.path().filename());
-    if (name.starts_with('.') || name == "__MACOSX") {
+  for (std::filesystem::directory_iterator entry(folder, error); !error && entry != end(entry);
+       entry.increment(error)) {
+    const std::string name = utf8(entry->path().filename());
+    if (name.starts_with('.') || name == "__MACOSX" || name == "lost+found") {
       ++skipped.hidden;
     } else {
-      paths.push_back(entry.path());
+      paths.push_back(entry->path());
     }
   }
+  if (error) fail("cannot read the folder ", folder, ": ", error.message());
   std::sort(paths.begin(), paths.end());
   return paths;
 }
@@ -55,14 +55,18 @@ inline bool is_picture_file(const Path& path) {
          starts_like_an_image(start) && !start.starts_with("BM");  // two letters prove too little
 }
 
-/// `above` has the folders on the way here: a link to one of them would be a loop.
-inline void collect_pictures(const Path& folder, std::set<Path> above, std::vector<Path>& found,
+inline Path real_path(const Path& folder) {
+  std::error_code ignored;  // reading the folder will tell
+  return std::filesystem::canonical(folder, ignored);
+}
+
+/// A link to a folder in `seen` would be a loop, or give its pictures twice.
+inline void collect_pictures(const Path& folder, std::set<Path>& seen, std::vector<Path>& found,
                              Skipped& skipped) {
-  std::error_code told_below;
-  if (!above.insert(std::filesystem::canonical(folder, told_below)).second) return;
+  if (!seen.insert(real_path(folder)).second) return;
   for (const Path& path : visible_entries(folder, skipped)) {
     if (is_folder(path)) {
-      collect_pictures(path, above, found, skipped);
+      collect_pictures(path, seen, found, skipped);
     } else if (is_picture_file(path)) {
       found.push_back(path);
     } else {
@@ -96,8 +100,8 @@ inline LabelledImages read_classes(const Path& tree, const ImageSetOptions& opti
       continue;
     }
     std::vector<Path> files;
-    if (is_folder(folder))
-      collect_pictures(folder, {std::filesystem::canonical(tree)}, files, skipped);
+    std::set<Path> seen{real_path(tree)};
+    if (is_folder(folder)) collect_pictures(folder, seen, files, skipped);
     if (options.verify) drop_unreadable(files, skipped);
     if (files.empty()) {
       ++skipped.other;
@@ -143,7 +147,7 @@ inline std::optional<Path> find_validation(const Path& parent) {
   return find_split(parent, {"val", "valid", "validation"});
 }
 
-/// Names the other folders beside `train`. With no `validation` they may be classes, as it may be.
+/// Notes the other folders beside `train`. Without `validation`, "train" may be one class of many.
 inline void note_unused(const Path& train, const std::optional<Path>& validation,
                         Skipped& skipped) {
   for (const Path& path : visible_entries(train.parent_path(), skipped)) {
@@ -161,11 +165,14 @@ inline void note_unused(const Path& train, const std::optional<Path>& validation
 
 VIT_API std::vector<Path> find_pictures(const Path& folder, Skipped& skipped) {
   std::vector<Path> found;
-  detail::collect_pictures(folder, {}, found, skipped);
+  std::set<Path> seen;
+  detail::collect_pictures(folder, seen, found, skipped);
   return found;
 }
 
 VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& options) {
+  require(options.validation_share >= 0 && options.validation_share < 1,
+          "the validation share must be from 0 to below 1, not ", options.validation_share);
   if (const std::optional<Path> cifar = find_cifar(folder)) {
     std::vector<Path> batches;
     for (int i = 1; i <= 5; ++i) batches.push_back(*cifar / text("data_batch_", i, ".bin"));

@@ -45,6 +45,7 @@ class DataLoader {
       : data_(data), options_(options) {
     require(options.batch_size > 0, "DataLoader: batch_size must be positive, not ",
             options.batch_size);
+    options_.batch_size = std::min(options.batch_size, Index{1} << 40);  // sums must not overflow
   }
   explicit DataLoader(const Dataset&&, const LoaderOptions& = {}) = delete;
 

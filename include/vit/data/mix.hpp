@@ -16,8 +16,15 @@ struct Mix {
   bool active() const { return mixup > 0 || cutmix > 0; }
   bool operator==(const Mix&) const = default;
 
+  const Mix& checked() const {
+    require_between("Mix: mixup", mixup, 0, 1e6);
+    require_between("Mix: cutmix", cutmix, 0, 1e6);
+    return *this;
+  }
+
   /// From images [B, C, H, W] and labels [B] to new images and probabilities [B, classes].
   Batch operator()(const Batch& batch, Index classes, RandomKey key) const {
+    checked();
     const Shape& shape = batch.images.shape();
     require(shape.rank() >= 3 || cutmix == 0, "Mix: CutMix needs images, not samples ", shape);
     require(batch.labels.shape() == Shape{shape[0]}, "Mix: images ", shape,

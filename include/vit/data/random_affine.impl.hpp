@@ -5,10 +5,16 @@
 #include <numbers>
 #include <vector>
 
+#include "vit/core/per_thread.hpp"
 #include "vit/data/random_affine.hpp"
 
 namespace vit {
 namespace detail {
+
+struct WarpBuffers {
+  std::vector<float> bends;
+  std::vector<float> bordered;
+};
 
 /// Adds a random value for each grid point, fading to nothing at its neighbours.
 inline void draw_bend(float* field, Index side, float bend, Random& random) {
@@ -44,7 +50,7 @@ VIT_API void RandomAffine::apply(float* image, Index side, Random& random) const
   const float cosine = scale * std::cos(angle);
   const float sine = scale * std::sin(angle);
 
-  thread_local std::vector<float> bends;
+  auto& [bends, bordered] = per_thread<detail::WarpBuffers>();
   bends.assign(2 * side * side, 0);
   if (bend != 0) {
     for (const Index axis : {0, 1})
@@ -56,7 +62,6 @@ VIT_API void RandomAffine::apply(float* image, Index side, Random& random) const
   // A copy with a black border, so that a clamped position needs no further test.
   const auto size = static_cast<int>(side);
   const int stride = size + 3;
-  thread_local std::vector<float> bordered;
   bordered.assign(static_cast<std::size_t>(stride) * stride, 0);
   for (Index y = 0; y < side; ++y)
     std::copy_n(image + y * side, side, &bordered[(y + 1) * stride + 1]);

@@ -4,62 +4,14 @@
 #include <algorithm>
 #include <charconv>
 #include <string_view>
+#include <utility>
 
 #include <zlib.h>
 
 #include "vit/core/image.hpp"
+#include "vit/io/image_chunks.hpp"
 
-namespace vit::exif {
-
-/// Bytes that may be cut short or damaged: whatever lies past their end reads as nothing, or 0.
-struct Bytes {
-  std::string_view all;
-  bool big_endian = true;
-
-  std::string_view part(std::uint64_t at, std::uint64_t count = std::string_view::npos) const {
-    return all.substr(std::min<std::uint64_t>(at, all.size()), count);
-  }
-
-  std::uint64_t number(std::uint64_t at, std::size_t count) const {
-    const std::string_view digits = part(at, count);
-    std::uint64_t value = 0;
-    for (std::size_t i = 0; digits.size() == count && i < count; ++i)
-      value = value << 8 | static_cast<unsigned char>(digits[big_endian ? i : count - 1 - i]);
-    return value;
-  }
-};
-
-/// Calls `visit(marker, content)` for each segment of a JPEG file that comes before the pixels.
-/// False if no pixels come.
-template <class Visit>
-bool for_each_jpeg_segment(std::string_view file, const Visit& visit) {
-  constexpr std::uint64_t kStartOfScan = 0xda;
-  const Bytes bytes{file};
-  for (std::uint64_t at = 2; at + 4 <= file.size();) {
-    const std::uint64_t marker = bytes.number(at + 1, 1);
-    if (bytes.number(at, 1) != 0xff || marker == 0xff) {  // padding
-      ++at;
-      continue;
-    }
-    const std::uint64_t length = bytes.number(at + 2, 2);
-    if (marker == kStartOfScan || length < 2) return marker == kStartOfScan;
-    visit(marker, bytes.part(at + 4, length - 2));
-    at += 2 + length;
-  }
-  return false;
-}
-
-/// Calls `visit(type and content, checksum)` for each chunk of a PNG file.
-template <class Visit>
-void for_each_png_chunk(std::string_view file, const Visit& visit) {
-  const Bytes bytes{file};
-  for (std::uint64_t at = 8; at + 12 + bytes.number(at, 4) <= file.size();) {
-    const std::uint64_t length = bytes.number(at, 4);
-    if (bytes.part(at + 4, 4) == "IEND") return;
-    visit(bytes.part(at + 4, 4 + length), bytes.number(at + 8 + length, 4));
-    at += 12 + length;
-  }
-}
+namespace vit::detail::exif {
 
 /// From EXIF's TIFF structure, or 0 if it has none.
 inline std::uint64_t orientation_in_tiff(std::string_view tiff) {
@@ -76,17 +28,18 @@ inline std::uint64_t orientation_in_tiff(std::string_view tiff) {
   return 0;
 }
 
+inline constexpr std::string_view kExifTextKey("Raw profile type exif\0", 22);
+
 /// ImageMagick puts EXIF in a PNG's text chunk: three lines, and then its bytes in hexadecimal.
 inline std::string exif_in_text(std::string_view chunk) {
-  constexpr std::string_view kKey("Raw profile type exif\0", 22);
-  if (!Bytes{chunk}.part(4).starts_with(kKey)) return "";
-  std::string content(chunk.substr(4 + kKey.size()));
+  std::string content(chunk.substr(4 + kExifTextKey.size()));
   if (chunk.starts_with("zTXt")) {
-    const std::string_view packed = Bytes{chunk}.part(5 + kKey.size());
+    const std::string_view packed = Bytes{chunk}.part(5 + kExifTextKey.size());
     uLongf size = 1 << 18;  // its start is enough
     content.assign(size, '\0');
     uncompress(reinterpret_cast<Bytef*>(content.data()), &size,
                reinterpret_cast<const Bytef*>(packed.data()), static_cast<uLong>(packed.size()));
+    content.resize(size);
   }
   std::size_t at = 0;
   for (int line = 0; line < 3; ++line) at = content.find('\n', at) + 1;
@@ -116,9 +69,12 @@ inline int orientation(std::string_view file) {
       if (marker == 0xe1) read(content, "Exif\0\0"sv);
     });
   } else if (file.starts_with("\x89PNG")) {
+    bool text_was_read = false;  // one is enough, and thousands would take long to unpack
     for_each_png_chunk(file, [&](std::string_view chunk, std::uint64_t /*checksum*/) {
       if (chunk.starts_with("eXIf") || chunk.starts_with("iTXt")) read(chunk, "eXIf");
-      if (chunk.starts_with("tEXt") || chunk.starts_with("zTXt"))
+      const bool is_text = chunk.starts_with("tEXt") || chunk.starts_with("zTXt");
+      if (is_text && chunk.substr(4).starts_with(kExifTextKey) &&
+          !std::exchange(text_was_read, true))
         read(exif_in_text(chunk), "Exif\0\0"sv);
     });
   }
@@ -155,4 +111,4 @@ inline Image upright(const ImageView& stored, int orientation) {
   return image;
 }
 
-}  // namespace vit::exif
+}  // namespace vit::detail::exif

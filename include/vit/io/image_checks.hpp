@@ -3,7 +3,8 @@
 
 #include <zlib.h>
 
-#include "vit/io/exif.hpp"
+#include "vit/core/image.hpp"
+#include "vit/io/image_chunks.hpp"
 #include "vit/io/image_kind.hpp"
 
 namespace vit::detail {
@@ -13,7 +14,12 @@ inline void expect_decodable(std::string_view bytes, const std::string& source) 
   require(!bytes.empty(), source, " is empty");
   require(starts_like_an_image(bytes), source, " is not a JPEG, PNG, BMP or GIF picture");
   if (bytes.starts_with("\x89PNG")) {
-    exif::for_each_png_chunk(bytes, [&](std::string_view chunk, std::uint64_t checksum) {
+    const auto side = [&](int at) { return static_cast<Index>(Bytes{bytes}.number(at, 4)); };
+    if (Bytes{bytes}.part(12, 4) == "IHDR" && bytes.size() >= 24)
+      ImageSize(side(20), side(16)).checked(source);
+    for_each_png_chunk(bytes, [&](std::string_view chunk, std::uint64_t checksum) {
+      require(!chunk.starts_with("CgBI"), source,
+              " is in Apple's own variant of PNG, for iOS apps; convert it");
       const bool critical = chunk[0] < 'a';
       require(!critical || crc32_z(0, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size()) ==
                                checksum,
@@ -24,9 +30,9 @@ inline void expect_decodable(std::string_view bytes, const std::string& source) 
     bool says_which = false;
     bool has_tables = false;
     const bool has_pixels =
-        exif::for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
+        for_each_jpeg_segment(bytes, [&](std::uint64_t marker, std::string_view content) {
           if (marker == 0xc4 || marker == 0xcc) has_tables = true;
-          if (marker >= 0xc0 && marker <= 0xc2) four_inks = exif::Bytes{content}.number(5, 1) == 4;
+          if (marker >= 0xc0 && marker <= 0xc2) four_inks = Bytes{content}.number(5, 1) == 4;
           if (marker == 0xee && content.starts_with("Adobe")) says_which = true;
         });
     require(has_pixels, source, " is cut short: it has no pixels");
@@ -39,7 +45,7 @@ inline void expect_decodable(std::string_view bytes, const std::string& source) 
 /// A GIF whose first frame has no transparency. stb would leave such pixels black, not in their
 /// colour.
 inline std::string opaque_gif(std::string_view file) {
-  const exif::Bytes bytes{file};
+  const Bytes bytes{file};
   const std::uint64_t flags = bytes.number(10, 1);
   std::string opaque(file);
   for (std::uint64_t at = 13 + (flags >= 128 ? 6 << (flags & 7) : 0); bytes.number(at, 1) == '!';

@@ -13,10 +13,17 @@ namespace vit {
 
 inline constexpr std::uint64_t kMostImageFileBytes = std::uint64_t{1} << 30;
 
+namespace detail {
+VIT_API Image decode(std::string_view bytes, PixelFormat format, const std::string& source);
+}
+
 /// The picture in a file's bytes, turned upright as its EXIF data says. Of 16 bits the upper 8 are
 /// kept, and of an animation the first frame. `source` names the bytes in errors.
-VIT_API Image decode_image(std::string_view bytes, PixelFormat format = PixelFormat::rgb,
-                           const std::string& source = "the picture");
+inline Image decode_image(std::string_view bytes, PixelFormat format = PixelFormat::rgb,
+                          const std::string& source = "the picture") {
+  expect_cpu_for_pixels();
+  return detail::decode(bytes, format, source);
+}
 
 inline Image load_image(const Path& path, PixelFormat format = PixelFormat::rgb) {
   return decode_image(read_file(path, kMostImageFileBytes), format, text(path));

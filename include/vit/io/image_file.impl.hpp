@@ -26,7 +26,7 @@ struct ImageStream {
   }
   static void skip(void* self, int count) {
     auto& stream = *static_cast<ImageStream*>(self);
-    stream.rest = exif::Bytes{stream.rest}.part(static_cast<std::uint64_t>(count));
+    stream.rest = Bytes{stream.rest}.part(static_cast<std::uint64_t>(count));
   }
   static int at_end(void* self) { return static_cast<ImageStream*>(self)->rest.empty() ? 1 : 0; }
 };
@@ -37,20 +37,20 @@ inline void append_to_string(void* to, void* bytes, int count) {
 
 }  // namespace detail
 
-VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std::string& source) {
-  using detail::ImageStream;
+VIT_API Image detail::decode(std::string_view bytes, PixelFormat format,
+                             const std::string& source) {
   static constexpr stb::stbi_io_callbacks kStream{ImageStream::read, ImageStream::skip,
                                                   ImageStream::at_end};
-  detail::expect_decodable(bytes, source);
+  expect_decodable(bytes, source);
 
   int width = 0;
   int height = 0;
   int stored_channels = 0;
   ImageStream stream{bytes};
-  if (stb::stbi_info_from_callbacks(&kStream, &stream, &width, &height, &stored_channels) != 0)
-    // A BMP's height has a sign.
-    detail::expect_to_hold(bytes, ImageSize(std::abs(Index{height}), width).checked(source),
-                           source);
+  if (stb::stbi_info_from_callbacks(&kStream, &stream, &width, &height, &stored_channels) != 0) {
+    const ImageSize size(std::abs(Index{height}), width);  // a BMP's height has a sign
+    expect_to_hold(bytes, size.checked(source), source);
+  }
 
   // stb doubles a buffer until a PNG's pixels fit: 8 bytes each at most, and a byte for each row.
   const std::size_t needed = std::abs(Index{height}) * (Index{8} * width + 8) + bytes.size();
@@ -58,7 +58,7 @@ VIT_API Image decode_image(std::string_view bytes, PixelFormat format, const std
 
   // stb vectorises a JPEG's colours for RGBA alone, and does not compute grey as Pillow does.
   const bool drops_transparency = bytes.starts_with("GIF8") && channels_of(format) != 4;
-  const std::string gif = drops_transparency ? detail::opaque_gif(bytes) : "";
+  const std::string gif = drops_transparency ? opaque_gif(bytes) : "";
   stream = {drops_transparency ? gif : bytes};
   const std::unique_ptr<std::uint8_t, void (*)(void*)> pixels(
       stb::stbi_load_from_callbacks(&kStream, &stream, &width, &height, &stored_channels, 4),

@@ -81,6 +81,12 @@ inline Json parse_json(std::string_view content, const std::string& source) {
   return Json::parse(content);
 }
 
+/// Refuses a document of vit's own whose "format_version" is another.
+inline void expect_format(const JsonValue& document, int known) {
+  const JsonValue version = document["format_version"];
+  version.expect(version.as<int>() == known, text(known, " for this version of vit"));
+}
+
 /// A parsed file.
 class JsonFile {
  public:

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <concepts>
 #include <limits>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +29,8 @@ inline std::string to_text(const Json& value, int indent = -1) {
 class JsonValue {
  public:
   JsonValue(const Json& value, std::string source, std::string path = "")
-      : value_(&value), source_(std::move(source)), path_(std::move(path)) {}
+      : value_(&value),
+        place_(std::make_shared<Place>(Place{std::move(source), std::move(path)})) {}
 
   const Json& json() const { return *value_; }
   bool has(const std::string& key) const { return object().contains(key); }
@@ -49,9 +51,11 @@ class JsonValue {
   }
 
   JsonValue operator[](const std::string& key) const {
-    const std::string path = path_.empty() ? key : path_ + '.' + key;
-    require(has(key), source_, ": ", to_text(path), " is missing");
-    return {value_->at(key), source_, path};
+    constexpr std::size_t kLongestShown = 200;  // so that a huge key is not copied to all below it
+    const std::string path =
+        place_->path + (place_->path.empty() ? "" : ".") + key.substr(0, kLongestShown);
+    if (!has(key)) fail(place_->source, ": ", to_text(path), " is missing");
+    return {value_->at(key), place_->source, path};
   }
 
   std::vector<std::string> keys() const {
@@ -62,8 +66,8 @@ class JsonValue {
 
   std::vector<JsonValue> elements() const {
     expect(value_->is_array(), "a list");
-    std::vector<JsonValue> found;
-    for (const Json& element : *value_) found.emplace_back(element, source_, path_);
+    std::vector<JsonValue> found(value_->size(), *this);
+    for (std::size_t i = 0; i < found.size(); ++i) found[i].value_ = &(*value_)[i];
     return found;
   }
 
@@ -114,15 +118,15 @@ class JsonValue {
   void expect_only(const std::vector<std::string>& known) const {
     for (const std::string& key : keys()) {
       if (std::find(known.begin(), known.end(), key) != known.end()) continue;
-      fail(source_, ": unknown key ", to_text((*this)[key].path_), "; the keys here are ",
-           join(known));
+      fail(place_->source, ": unknown key ", to_text((*this)[key].place_->path),
+           "; the keys here are ", join(known));
     }
   }
 
   void expect(bool holds, std::string_view what) const {
     if (holds) return;
-    fail(source_, ": ", path_.empty() ? "the document" : to_text(path_), " must be ", what,
-         ", not ", to_text(*value_).substr(0, 80));
+    fail(place_->source, ": ", place_->path.empty() ? "the document" : to_text(place_->path),
+         " must be ", what, ", not ", to_text(*value_).substr(0, 80));
   }
 
  private:
@@ -131,9 +135,13 @@ class JsonValue {
     return *value_;
   }
 
+  struct Place {
+    std::string source;
+    std::string path;
+  };
+
   const Json* value_;
-  std::string source_;
-  std::string path_;
+  std::shared_ptr<const Place> place_;  // one for all the elements of a list
 };
 
 /// Lets the JSON library write an enumeration by its name.

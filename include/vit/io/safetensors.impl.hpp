@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -50,9 +51,14 @@ inline void expect_to_fit_fp16(const std::string& name, const Tensor& tensor) {
 
 VIT_API void write_safetensors(AtomicFile& file, const NamedTensors& tensors,
                                const Metadata& metadata, DType dtype) {
+  // A file that could not be read again must not take the place of one that can.
+  require(tensors.size() <= SafetensorsFile::kMostTensors, "cannot save ", tensors.size(),
+          " tensors in one file; the limit is ", SafetensorsFile::kMostTensors);
   Json header = {{"__metadata__", metadata}};
   std::uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
+    require(tensor.dtype() == DType::f32, "cannot save the tensor ", name, ": it is ",
+            tensor.dtype(), ", not fp32");
     const std::uint64_t end = offset + tensor.size() * size_of(dtype);
     header[name] = {{"dtype", detail::stored_name(dtype)},
                     {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
@@ -62,13 +68,15 @@ VIT_API void write_safetensors(AtomicFile& file, const NamedTensors& tensors,
   std::string padded = to_text(header);
   padded.resize(round_up(std::ssize(padded) + 8, 64) - 8, ' ');  // the data starts on a cache line
   const std::uint64_t length = padded.size();
+  require(length <= kMostJsonBytes, "cannot save a header of ", length, " bytes; the limit is ",
+          kMostJsonBytes);
   file.write(&length, sizeof length);
   file.write(padded);
 
   for (const auto& [name, tensor] : tensors) {
     Tensor stored = tensor.to(Device::cpu());
     if (dtype == DType::f16) detail::expect_to_fit_fp16(name, stored);
-    if (dtype != stored.dtype()) stored = stored.backend().convert(stored, dtype);
+    stored = stored.backend().convert(stored, dtype);
     file.write(stored.raw(), stored.bytes());
   }
 }
@@ -85,10 +93,10 @@ VIT_API SafetensorsFile::SafetensorsFile(InputFile file) : file_(std::move(file)
   const Json document = parse_json(content, source);
   const JsonValue header(document, source);
 
-  require(document.size() <= kMostTensors, path, " has ", document.size(),
-          " tensors; the limit is ", kMostTensors);
+  const std::size_t count = document.size() - document.count("__metadata__");
+  require(count <= kMostTensors, path, " has ", count, " tensors; the limit is ", kMostTensors);
   const std::uint64_t data_start = sizeof length + length;
-  std::uint64_t claimed = data_start;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
   for (const std::string& name : header.keys()) {
     const JsonValue entry = header[name];
     if (name == "__metadata__") {
@@ -104,8 +112,15 @@ VIT_API SafetensorsFile::SafetensorsFile(InputFile file) : file_(std::move(file)
                                  text("a range of ", bytes, " bytes"));
     require(data_start + offsets[1] <= file_.size(), path, " is cut short: it has ", file_.size(),
             " bytes, but the tensor ", to_text(name), " ends at byte ", data_start + offsets[1]);
-    claimed += bytes;
+    if (bytes > 0) ranges.emplace_back(data_start + offsets[0], data_start + offsets[1]);
     entries_[name] = {dtype, shape, data_start + offsets[0]};
+  }
+  std::sort(ranges.begin(), ranges.end());
+  std::uint64_t claimed = data_start;
+  for (const auto& [begin, end] : ranges) {
+    require(begin == claimed, path, " is damaged: its tensors overlap or leave a gap at byte ",
+            begin);
+    claimed = end;
   }
   require(claimed == file_.size(), path, " has ", file_.size(), " bytes, but its header describes ",
           claimed);
@@ -120,8 +135,7 @@ VIT_API void SafetensorsFile::read(const std::string& name, const Tensor& target
   const Tensor stored = in_place ? target : Tensor::empty(target.shape(), entry.dtype);
   file_.read(stored.raw(), entry.offset, stored.bytes());
   if (in_place) return;
-  target.copy_from(entry.dtype == DType::f32 ? stored
-                                             : stored.backend().convert(stored, DType::f32));
+  target.copy_from(stored.backend().convert(stored, DType::f32));
 }
 
 VIT_API NamedTensors SafetensorsFile::read_all() const {

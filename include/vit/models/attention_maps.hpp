@@ -29,8 +29,8 @@ inline std::vector<float> pooled_tokens(const ViTConfig& config) {
   return shares;
 }
 
-/// What tokens with these shares take from each token, on average over some heads of [1, heads, N,
-/// N].
+/// What tokens with these shares take from each token, on average over some heads.
+/// `map` is [1, heads, N, N].
 inline std::vector<float> attended_by(const std::vector<float>& shares, const Tensor& map,
                                       Range heads) {
   const Index tokens = std::ssize(shares);
@@ -54,6 +54,12 @@ inline PatchWeights of_patches(const std::vector<float>& tokens, const ViTConfig
 }
 
 }  // namespace detail
+
+/// What `get_attention_maps` of one picture takes. It grows with the square of the tokens.
+inline double attention_map_bytes(const ViTConfig& config) {
+  return 4.0 * config.depth * config.num_heads *
+         std::pow(static_cast<double>(config.num_tokens()), 2);
+}
 
 /// Where the pooled tokens (mostly the class token) look in one block, on average over `heads`.
 inline PatchWeights block_attention(const Tensor& map, Range heads, const ViTConfig& config) {
@@ -101,6 +107,22 @@ inline Image heat_map(const ImageView& picture, const PatchWeights& weights,
     }
   }
   return tinted;
+}
+
+/// A heat map for each head of one block, side by side in a square.
+inline Image heat_maps_by_head(const ImageView& picture, const Tensor& map,
+                               const ViTConfig& config) {
+  const auto columns = static_cast<Index>(std::ceil(std::sqrt(config.num_heads)));
+  const ImageSize cell(picture.height() + 2, picture.width() + 2);  // with a black border
+  Image sheet({ceil_div(config.num_heads, columns) * cell.height, columns * cell.width});
+  for (Index head = 0; head < config.num_heads; ++head) {
+    const Image tile = heat_map(picture, block_attention(map, {head, head + 1}, config));
+    const Index top = head / columns * cell.height + 1;
+    const Index left = head % columns * cell.width + 1;
+    for (Index y = 0; y < tile.height(); ++y)
+      std::copy_n(tile.row(y), tile.row_bytes(), sheet.row(top + y) + 3 * left);
+  }
+  return sheet;
 }
 
 }  // namespace vit

@@ -19,7 +19,8 @@ class TransformerBuilder {
  public:
   explicit TransformerBuilder(const ViTConfig& config) : config_(config) {}
 
-  /// What the JSON does not give comes from its "architecture", and then from `defaults`.
+  /// The JSON must give "num_classes". What else it lacks comes from its "architecture", and then
+  /// from `defaults`.
   static TransformerBuilder from_json(std::string_view json, const ViTConfig& defaults = {}) {
     return parse(json, "TransformerBuilder", defaults);
   }

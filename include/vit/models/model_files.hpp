@@ -8,6 +8,13 @@
 
 namespace vit {
 
+inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
+
+/// May hold that file's settings under "image_processor", which then count instead.
+inline constexpr const char* kProcessorFile = "processor_config.json";
+
+inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+
 /// The bytes of a model folder's files, by their names.
 using FilesInMemory = std::map<std::string, std::string_view>;
 

@@ -15,6 +15,9 @@ namespace vit {
 VIT_API void fetch_model_files(const std::string& model,
                                FunctionRef<std::optional<Path>(const std::string&)> fetch);
 
+/// Throws unless `file` is whole JSON or safetensors, as the `name` that was asked for says.
+VIT_API void expect_whole_model_file(const Path& file, const std::string& name);
+
 }  // namespace vit
 
 #ifndef VIT_COMPILED

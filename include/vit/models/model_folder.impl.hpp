@@ -19,6 +19,8 @@ inline void complete_from_transformers(ModelDescription& model, const ModelFiles
                                        const StoredWeights& weights) {
   const bool is_dino = model.config.layer_scale > 0;
   if (weights.has("head.weight")) {
+    require(weights.shape("head.weight").rank() == 2, files.folder(),
+            ": the classifier's weight has the shape ", weights.shape("head.weight"));
     model.config.num_classes =
         static_cast<int>(std::min<Index>(weights.shape("head.weight")[0], ViTConfig::kLargestSize));
     if (is_dino) model.config.pooling = Pooling::class_and_mean;
@@ -83,7 +85,9 @@ VIT_API void VisionTransformer::save(const Path& folder, DType dtype) const {
   AtomicFile weights(folder / kWeightsFile);
   AtomicFile config(folder / kConfigFile);
   write_weights(weights, *this, dtype);
-  config.write(to_text(write_timm_config(config_, info_), 2) + '\n');
+  const std::string json = to_text(write_timm_config(config_, info_), 2) + '\n';
+  parse_json(json, text("cannot save ", folder));  // it must be within the limits of `load`
+  config.write(json);
   // Both are on the disk before either replaces a file of an earlier model.
   config.finish();
   weights.commit();
@@ -98,7 +102,7 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files) {
   const bool from_timm = is_timm_config(file.root());
   ModelDescription description = detail::describe_model(file.root());
   description.config.checked(source);
-  StoredWeights weights(files, [&](std::string name) {
+  detail::StoredWeights weights(files, [&](std::string name) {
     if (!from_timm) return name_from_transformers(std::move(name));
     return name.starts_with("timm_model.") ? name.substr(name.find('.') + 1) : name;
   });
@@ -111,7 +115,9 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files) {
 
   ViTConfig resized = description.config;
   resized.set_input_size(description.input_size.checked(source));
-  const Index table = resized.checked(source).num_tokens() * resized.embed_dim;
+  resized.checked(source);
+  const Index columns = std::max(resized.grid().width, description.config.grid().width);
+  const Index table = resized.grid().height * columns * resized.embed_dim;  // or its halfway form
   require(table <= 16 * described + (1 << 20), folder,
           ": its input size would make its position table ", table, " floats, in a model of ",
           described);
@@ -130,17 +136,28 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files) {
   return model;
 }
 
+VIT_API void expect_whole_model_file(const Path& file, const std::string& name) {
+  if (name.ends_with(".json")) {
+    parse_json(read_file(file, kMostJsonBytes), name);
+  } else {
+    SafetensorsFile{file};
+  }
+}
+
 VIT_API void fetch_model_files(const std::string& model,
                                FunctionRef<std::optional<Path>(const std::string&)> fetch) {
   const std::optional<Path> config = fetch(kConfigFile);
   if (!config) fail(model, " has no ", kConfigFile);
   const JsonFile file{InputFile(*config)};
   detail::describe_model(file.root());
-  if (!is_timm_config(file.root()) && !fetch(kPreprocessorFile)) fetch(kProcessorFile);
+  if (!is_timm_config(file.root())) {
+    fetch(kProcessorFile);
+    fetch(kPreprocessorFile);
+  }
   if (fetch(kWeightsFile)) return;
   const std::optional<Path> index = fetch(kShardIndexFile);
-  if (!index) refuse_for_lack_of_weights(model);
-  for (const std::string& shard : shard_names(InputFile(*index)))
+  if (!index) detail::refuse_for_lack_of_weights(model);
+  for (const std::string& shard : detail::shard_names(InputFile(*index)))
     require(fetch(shard).has_value(), model, " lacks its shard ", shard);
 }
 

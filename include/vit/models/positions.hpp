@@ -30,28 +30,28 @@ struct PositionTable {
                                              : Taps(inputs, outputs, {0, outputs}, Filter::bicubic);
     };
 
-    const Tensor between = Tensor::zeros({to.height, grid.width, width});
-    mix(taps(grid.height, to.height), values.data() + prefix * width, between.data(),
-        grid.width * width);
     Tensor result = Tensor::zeros({1, prefix + to.height * to.width, width});
     std::copy_n(values.data(), prefix * width, result.data());
+    const Taps down = taps(grid.height, to.height);
     const Taps across = taps(grid.width, to.width);
-    for (Index y = 0; y < to.height; ++y)
-      mix(across, between.data() + y * grid.width * width,
-          result.data() + (prefix + y * to.width) * width, width);
+    const Tensor row = Tensor::empty({grid.width, width});
+    for (Index y = 0; y < to.height; ++y) {
+      row.zero();
+      mix(down, y, values.data() + prefix * width, row.data(), grid.width * width);
+      for (Index x = 0; x < to.width; ++x)
+        mix(across, x, row.data(), result.data() + (prefix + y * to.width + x) * width, width);
+    }
     return result;
   }
 
  private:
-  /// Adds weighted lines of `length` floats to each line of `to`.
-  static void mix(const Taps& taps, const float* from, float* to, Index length) {
-    for (const Taps::Run& run : taps.runs()) {
-      for (Index tap = 0; tap < run.count; ++tap) {
-        const auto weight = static_cast<float>(taps.weights()[run.offset + tap]);
-        const float* line = from + (run.first + tap) * length;
-        for (Index i = 0; i < length; ++i) to[i] += weight * line[i];
-      }
-      to += length;
+  /// Adds to `to` the weighted lines, of `length` floats, that make this output.
+  static void mix(const Taps& taps, Index output, const float* from, float* to, Index length) {
+    const Taps::Run& run = taps.runs()[output];
+    for (Index tap = 0; tap < run.count; ++tap) {
+      const auto weight = static_cast<float>(taps.weights()[run.offset + tap]);
+      const float* line = from + (run.first + tap) * length;
+      for (Index i = 0; i < length; ++i) to[i] += weight * line[i];
     }
   }
 };

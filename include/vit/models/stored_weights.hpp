@@ -8,9 +8,7 @@
 #include "vit/models/model_files.hpp"
 #include "vit/models/weights.hpp"
 
-namespace vit {
-
-inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+namespace vit::detail {
 
 inline std::set<std::string> shard_names(const InputFile& index) {
   const JsonFile file(index);
@@ -104,4 +102,4 @@ class StoredWeights {
   std::vector<std::pair<Stored, Tensor>> planned_;
 };
 
-}  // namespace vit
+}  // namespace vit::detail

@@ -5,16 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "vit/core/format.hpp"
 #include "vit/models/config.hpp"
 
 namespace vit {
-
-/// 1234567 as "1,234,567".
-inline std::string with_commas(Index number) {
-  std::string digits = std::to_string(number);
-  for (Index at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
-  return digits;
-}
 
 struct LayerSummary {
   std::string name;

@@ -8,12 +8,7 @@
 
 namespace vit {
 
-inline constexpr int kFormatVersion = 1;
-
-inline void expect_known_format(const JsonValue& version) {
-  version.expect(version.as<int>() == kFormatVersion,
-                 text(kFormatVersion, " for this version of vit"));
-}
+inline constexpr int kModelFormat = 1;
 
 inline bool is_saved_config(const JsonValue& document) { return document.has("vit"); }
 
@@ -71,7 +66,7 @@ inline Json write_timm_arguments(ViTConfig config) {
     arguments["fc_norm"] = config.pooling == Pooling::mean;
   }
   if (config.pooling == Pooling::class_and_mean)
-    arguments["global_pool"] = config.pooling;  // which timm refuses
+    arguments["global_pool"] = config.pooling;  // so that timm refuses it, and does not guess
   return arguments;
 }
 
@@ -144,7 +139,13 @@ inline std::vector<std::string> read_timm_labels(const JsonValue& document, int 
   }
   std::vector<std::string> labels = read_labels(document["label_names"]);
   if (document.gives("label_descriptions")) {
-    for (std::string& label : labels) label = document["label_descriptions"].value_or(label, label);
+    const JsonValue descriptions = document["label_descriptions"];
+    std::size_t bytes = 0;  // many labels could share one long description
+    for (std::string& label : labels) {
+      label = descriptions.value_or(label, label);
+      descriptions.expect((bytes += label.size()) <= kMostJsonBytes,
+                          "16 MiB at most for all labels");
+    }
   }
   return labels;
 }
@@ -167,7 +168,7 @@ inline void read_own_settings(const JsonValue& own, const JsonValue& arguments,
 }  // namespace detail
 
 inline ModelDescription read_timm_config(const JsonValue& document) {
-  if (is_saved_config(document)) expect_known_format(document["vit"]["format_version"]);
+  if (is_saved_config(document)) expect_format(document["vit"], kModelFormat);
   ModelDescription model = detail::timm_architecture(document["architecture"]);
   ViTConfig& config = model.config;
   const JsonValue settings = document["pretrained_cfg"];
@@ -194,7 +195,7 @@ inline ModelDescription read_timm_config(const JsonValue& document) {
 inline Json write_timm_config(const ViTConfig& config, const ModelInfo& info) {
   const Preprocessing& preprocessing = info.preprocessing;
   // `model_args` overrides all that an architecture decides but its norms' eps.
-  const bool has_clips_eps = config.layer_norm_eps == 1e-5;
+  const bool has_clips_eps = static_cast<float>(config.layer_norm_eps) == 1e-5F;
   return {
       {"architecture", has_clips_eps ? "vit_base_patch16_clip_224" : "vit_base_patch16_224"},
       {"num_classes", config.num_classes},
@@ -212,7 +213,7 @@ inline Json write_timm_config(const ViTConfig& config, const ModelInfo& info) {
         {"first_conv", "patch_embed.proj"},
         {"classifier", "head"}}},
       {"vit",
-       {{"format_version", kFormatVersion},
+       {{"format_version", kModelFormat},
         {"layer_norm_eps", config.layer_norm_eps},
         {"mlp_dim", config.mlp_dim},
         {"mlp_ratio", config.mlp_ratio},

@@ -1,14 +1,10 @@
 /// The configs and the tensor names of transformers' ViT and DINOv2. For `.impl.hpp` files alone.
 #pragma once
 
+#include "vit/models/model_files.hpp"
 #include "vit/models/timm_config.hpp"
 
 namespace vit {
-
-inline constexpr const char* kPreprocessorFile = "preprocessor_config.json";
-
-/// Has the same under "image_processor", and comes first.
-inline constexpr const char* kProcessorFile = "processor_config.json";
 
 /// transformers' wrapper saves a timm model with timm's config, and adds a "model_type" to it.
 inline bool is_timm_config(const JsonValue& document) { return document.has("architecture"); }
@@ -69,9 +65,9 @@ inline void read_geometry(const JsonValue& settings, ModelDescription& model) {
 }
 
 inline void read_normalization(const JsonValue& settings, ModelDescription& model) {
-  const auto by_channel = [&](const char* key, double unused) {
+  const auto by_channel = [&](const char* key, double if_not_normalized) {
     const std::size_t channels = model.config.in_channels;
-    if (!settings.value_or("do_normalize", true)) return std::vector(channels, unused);
+    if (!settings.value_or("do_normalize", true)) return std::vector(channels, if_not_normalized);
     return settings[key].json().is_array() ? settings[key].as_list<double>()
                                            : std::vector(channels, settings[key].as<double>());
   };

@@ -56,7 +56,8 @@ class VisionTransformer final : public PerSampleLayer {
   /// Makes the model take another size, by resampling its position table.
   VIT_API void set_image_size(ImageSize size);
 
-  /// Puts a head of zeros for these classes in place of any old one. It pools as timm can.
+  /// Puts a head of zeros for these classes in place of any old one. `Pooling::class_and_mean`,
+  /// which timm lacks, becomes `class_token`.
   VIT_API void reset_head(std::vector<std::string> labels);
 
   /// Changes the config's two rates, as for fine-tuning.
@@ -82,10 +83,11 @@ class VisionTransformer final : public PerSampleLayer {
   TransformerBlock& block(Index index) {
     return blocks_[checked_index("VisionTransformer: block", index, config_.depth)];
   }
-  Linear& head() {
+  const Linear& head() const {
     if (!head_) fail("VisionTransformer: this model has no head");
     return *head_;
   }
+  Linear& head() { return const_cast<Linear&>(std::as_const(*this).head()); }
 
  protected:
   VIT_API Tensor on_forward(const Tensor& images, Tape& tape) const override;

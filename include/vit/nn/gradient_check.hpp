@@ -177,6 +177,8 @@ class GradientChecker {
                                                    const GradientCheckOptions& options = {}) {
   require(layer.precision() == DType::f32, "check_gradients: finite differences need fp32, not ",
           layer.precision());
+  require(options.tolerance > 0 && options.probes > 0,
+          "check_gradients: tolerance and probes must be positive");
   return detail::GradientChecker(layer, input, options).run();
 }
 

@@ -70,6 +70,8 @@ inline void init_like_pytorch(Layer& model) {
       value.copy_from(uniform(value.shape(), bound));
       bias_bound = is_qkv || after_qkv ? 0 : bound;
       after_qkv = is_qkv;
+    } else if (name.ends_with("weight")) {
+      bias_bound = 0;  // a norm's
     } else if (name.ends_with("bias")) {
       value.copy_from(uniform(value.shape(), std::exchange(bias_bound, 0)));
     }

@@ -105,7 +105,11 @@ class Parameter {
     state_->prepared = {};
     state_->placement = next_placement();
     state_->gradients.clear();
+    ++state_->replacements;
   }
+
+  /// How often `replace` was called. What an optimizer knows of the old value is then void.
+  Index replacements() const { return state_->replacements; }
 
   /// Moves the value and the gradient into the given memory. Further lanes are taken as they are.
   void move_into(const Tensor& new_value, std::vector<Tensor> gradient_lanes) const {
@@ -132,6 +136,7 @@ class Parameter {
     DType precision = DType::f32;
     Tensor prepared{};
     std::uint64_t placement = next_placement();
+    Index replacements = 0;
   };
 
   std::shared_ptr<State> state_;

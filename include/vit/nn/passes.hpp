@@ -13,7 +13,7 @@ namespace vit {
 inline Tensor infer_in_passes(const Tensor& batch, Index pass_size,
                               FunctionRef<Tensor(const Tensor&)> infer) {
   const Index count = batch.dim(0);
-  const Index threads = parallel_parts(kMaxThreads, Index{1} << 32);
+  const Index threads = free_threads();
   if (count < threads || (threads == 1 && count <= pass_size)) return infer(batch);
 
   Tensor all;

@@ -23,8 +23,6 @@ class PatchEmbedding : public PerSampleLayer {
     set_image_size(image_size, image_size);
   }
 
-  Index num_patches() const { return (height_ / patch_size_) * (width_ / patch_size_); }
-
   void set_image_size(Index height, Index width) {
     for (const Index size : {height, width}) {
       require(expect_positive("PatchEmbedding", "image_size", size) % patch_size_ == 0,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -62,7 +63,12 @@ class RecordedInference {
     for (Recording& recording : recordings_) {
       if (recording.shape == x.shape() && recording.dtype == x.dtype()) return &recording;
     }
-    if (recordings_.size() == kMostShapes) return nullptr;
+    if (recordings_.size() == kMostShapes) {  // one that came once or twice gives up its place
+      const auto rare =
+          std::find_if(recordings_.rbegin(), recordings_.rend(),
+                       [](const Recording& other) { return other.calls < kCallsToRecord; });
+      return rare == recordings_.rend() ? nullptr : &(*rare = Recording{x.shape(), x.dtype()});
+    }
     return &recordings_.emplace_back(Recording{x.shape(), x.dtype()});
   }
 

@@ -3,7 +3,7 @@
 
 #include "vit/train/run_identity.hpp"
 
-namespace vit {
+namespace vit::detail {
 
 /// Every rank sees all descriptions, so all stop with the same error.
 class Agreement {
@@ -88,4 +88,4 @@ class Agreement {
   Communicator& ranks_;
 };
 
-}  // namespace vit
+}  // namespace vit::detail

@@ -8,7 +8,7 @@
 #include "vit/train/run_identity.hpp"
 #include "vit/train/run_state.hpp"
 
-namespace vit {
+namespace vit::detail {
 
 class Checkpoint {
  public:
@@ -27,10 +27,10 @@ class Checkpoint {
 
   void save(const RunState& state) const {
     Json run = identity_;
-    run["format_version"] = kFormatVersion;
+    run["format_version"] = kFormat;
     run["sample_digest"] = identity::digest(probe_);
     run["output_digest"] = identity::output_digest(state.model, probe_);
-    run.update(state.numbers());
+    run.update(state.as_json());
 
     AtomicFile file(path_);
     write_safetensors(file, state.tensors(), {{kMetadataKey, to_text(run)}});
@@ -43,22 +43,29 @@ class Checkpoint {
     require(file.metadata().contains(kMetadataKey), path_, " is not a checkpoint");
     const Json json = parse_json(file.metadata().at(kMetadataKey), text(path_));
     const JsonValue run(json, text(path_));
-    expect_known_format(run["format_version"]);
+    expect_format(run, kFormat);
     expect_same_run(run);
 
-    file.read_into(state.tensors());
-    state.model.mark_changed();
-    require(identity::same_outputs(run["output_digest"].as<double>(),
-                                   identity::output_digest(state.model, probe_)),
-            "cannot resume ", path_,
-            ", whose model was another: the same weights now give other outputs");
-    state.read_numbers(run);
+    state.read_json(run);
     run["history"].expect(std::ssize(state.history) <= epochs_, "within the run's epochs");
     run["epoch_so_far"]["updates"].expect(state.updates >= 0 && state.updates <= updates_an_epoch_,
                                           "within an epoch");
+    const auto output_digest = run["output_digest"].as<double>();
+
+    const NamedTensors weights = named_weights(state.model);
+    NamedTensors before;
+    for (const auto& [name, tensor] : weights) before[name] = tensor.to(Device::cpu()).clone();
+    file.read_into(state.tensors());
+    state.model.mark_changed();
+    if (identity::same_outputs(output_digest, identity::output_digest(state.model, probe_))) return;
+    for (const auto& [name, tensor] : weights) tensor.copy_from(before[name]);
+    state.model.mark_changed();
+    fail("cannot resume ", path_,
+         ", which is damaged, or whose model was another: the same weights now give other outputs");
   }
 
  private:
+  static constexpr int kFormat = 1;
   static constexpr const char* kMetadataKey = "vit.checkpoint";
 
   void expect_same_run(const JsonValue& run) const {
@@ -74,6 +81,8 @@ class Checkpoint {
       require(changes.empty(), "cannot resume ", path_, ", whose ", part,
               " was another: ", join(changes, "; "));
     }
+    require(!run["data"].has("validation") || identity_["data"].contains("validation"),
+            "cannot resume ", path_, " without keep_best: its best model would go stale");
     require(identity::same_samples(run["sample_digest"].as<double>(), identity::digest(probe_)),
             "cannot resume ", path_,
             ", whose data was another: the pixels or their augmentation have changed");
@@ -86,4 +95,4 @@ class Checkpoint {
   Index updates_an_epoch_;
 };
 
-}  // namespace vit
+}  // namespace vit::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "vit/data/loader.hpp"
 #include "vit/models/vision_transformer.hpp"
 #include "vit/train/batch_slices.hpp"
@@ -29,6 +31,19 @@ inline Index check_data(const Layer& model, const Dataset& data, const char* wha
 
 namespace detail {
 
+/// A class that both know must have one label, or its samples would be scored as another's.
+inline void expect_same_classes(const Dataset& test, const std::vector<std::string>& known,
+                                const char* whose) {
+  const std::set<std::string> all(known.begin(), known.end());
+  const std::vector<std::string> names = test.class_names();
+  for (std::size_t label = 0; label < names.size(); ++label) {
+    require(!all.contains(names[label]) || (label < known.size() && known[label] == names[label]),
+            "the class \"", names[label], "\" has the label ", label,
+            " in the test set, and another in ", whose,
+            "; LabelledImages::relabelled matches classes by name");
+  }
+}
+
 /// Each rank has filled in its piece, and gets the others'.
 inline void exchange(std::span<Prediction> predictions, Communicator& ranks) {
   const Range own = ranks.piece_of(std::ssize(predictions));
@@ -45,6 +60,9 @@ VIT_API Evaluation evaluate(const Layer& model, const Dataset& data, Index batch
                             Communicator& ranks) {
   expect_positive("evaluate", "batch_size", batch_size);
   const Index classes = check_data(model, data, "the test set");
+  const auto* transformer = dynamic_cast<const VisionTransformer*>(&model);
+  if (transformer != nullptr && transformer->labels() != numbered_labels(static_cast<int>(classes)))
+    detail::expect_same_classes(data, transformer->labels(), "the model");
   Evaluation result{.classes = std::vector<ClassScore>(classes),
                     .predictions = std::vector<Prediction>(data.size())};
 

@@ -21,6 +21,7 @@ class FlatParameters {
     Tensor variance{};
     bool packed = false;
     Range place{};  ///< in the buffers, with its padding
+    Index replacements = 0;
   };
 
   explicit FlatParameters(const std::vector<ParameterGroup>& groups) {
@@ -121,8 +122,8 @@ class FlatParameters {
     std::vector<Tensor> gradients(lanes_.size());
     std::transform(lanes_.begin(), lanes_.end(), gradients.begin(), own);
     entry.parameter.move_into(own(buffers_.values), std::move(gradients));
-    // The parameter may be new, or have been replaced.
-    if (entry.mean.shape() != entry.parameter.value().shape()) entry.updates = 0;
+    const Index known = std::exchange(entry.replacements, entry.parameter.replacements());
+    if (!entry.mean.defined() || known != entry.replacements) entry.updates = 0;
     if (entry.updates > 0) {
       own(buffers_.mean).copy_from(entry.mean);
       own(buffers_.variance).copy_from(entry.variance);

@@ -2,7 +2,7 @@
 
 #include "vit/train/run_state.hpp"
 
-namespace vit {
+namespace vit::detail {
 
 /// A line of JSON for each epoch. For `.impl.hpp` files alone.
 class MetricsFile {
@@ -34,4 +34,4 @@ class MetricsFile {
   os::File file_;
 };
 
-}  // namespace vit
+}  // namespace vit::detail

@@ -63,6 +63,13 @@ inline std::vector<ParameterGroup> parameter_groups(const Layer& model,
           "parameter_groups: layer_decay needs a model with sublayers named blocks.0, blocks.1 and "
           "so on");
 
+  const auto is_of_head = [](const Parameter& parameter) {
+    return parameter.name().starts_with("head.");
+  };
+  require(
+      options.head_lr_scale == 1 || std::any_of(parameters.begin(), parameters.end(), is_of_head),
+      "parameter_groups: a rate for the head needs a model with a sublayer named head");
+
   std::map<std::pair<double, bool>, Parameters> by_rate_and_decay;
   bool before_the_blocks = true;
   for (const Parameter& parameter : parameters) {
@@ -70,9 +77,8 @@ inline std::vector<ParameterGroup> parameter_groups(const Layer& model,
     if (block) before_the_blocks = false;
     const int steps_down = blocks - block.value_or(before_the_blocks ? -1 : blocks);
     const bool decays = options.decay_all || detail::is_weight_matrix(parameter);
-    const double rate = parameter.name().starts_with("head.")
-                            ? options.head_lr_scale
-                            : std::pow(options.layer_decay, steps_down);
+    const double rate =
+        is_of_head(parameter) ? options.head_lr_scale : std::pow(options.layer_decay, steps_down);
     by_rate_and_decay[{rate, decays}].push_back(parameter);
   }
 

@@ -4,30 +4,13 @@
 #include <cstdio>
 #include <iomanip>
 #include <string>
+#include <utility>
 
+#include "vit/core/format.hpp"
 #include "vit/core/os.hpp"
-#include "vit/models/summary.hpp"
 #include "vit/train/metrics.hpp"
 
 namespace vit {
-
-inline std::string decimals(double value, int places) {
-  return text(std::fixed, std::setprecision(places), value);
-}
-inline std::string percent(double share, int places = 2) {
-  return decimals(100 * share, places) + '%';
-}
-
-/// "0.25 s", "42 s", "3:07" or "1:02:03".
-inline std::string duration(double seconds) {
-  if (seconds < 59.5) return decimals(seconds, seconds < 10 ? 2 : 0) + " s";
-  const Index whole = std::llround(seconds);
-  const auto two_digits = [](Index value) {
-    return text(':', std::setfill('0'), std::setw(2), value % 60);
-  };
-  return whole < 3600 ? text(whole / 60, two_digits(whole))
-                      : text(whole / 3600, two_digits(whole / 60), two_digits(whole));
-}
 
 /// Shows a run on standard output: a line an epoch and, on a terminal, a bar while it trains.
 class Progress {

@@ -45,7 +45,7 @@ struct Recipe {
     visit("epochs", epochs);
     visit("batch_size", batch_size);
     visit("accumulation_steps", accumulation_steps);
-    visit("optimizer", optimizer == OptimizerKind::adam ? "Adam" : "AdamW");
+    visit("optimizer", optimizer_name());
     visit("lr", lr);
     visit("weight_decay", weight_decay);
     visit("schedule", schedule);
@@ -64,6 +64,7 @@ struct Recipe {
     visit("head_lr", head_lr);
   }
 
+  const char* optimizer_name() const { return optimizer == OptimizerKind::adam ? "Adam" : "AdamW"; }
   Index samples_an_update() const { return Index{batch_size} * accumulation_steps; }
   Index updates_an_epoch(Index samples) const { return ceil_div(samples, samples_an_update()); }
 
@@ -84,7 +85,7 @@ struct Recipe {
 
   /// This recipe, or an error. The optimizer checks its own fields.
   const Recipe& checked() const {
-    require_between("Recipe: epochs", epochs, 1, 100'000);
+    require_between("Recipe: epochs", epochs, 1, 50'000);  // their history must fit a checkpoint
     require_between("Recipe: batch_size", batch_size, 1, 1e9);
     require_between("Recipe: accumulation_steps", accumulation_steps, 1, 1e9);
     require(lr > 0 && std::isfinite(lr), "Recipe: lr must be positive and finite, not ", lr);
@@ -93,8 +94,7 @@ struct Recipe {
     require_between("Recipe: warmup", warmup, 0, 1);
     require_between("Recipe: clip_norm", clip_norm, 0, 1e30);
     require_between("Recipe: label_smoothing", label_smoothing, 0, 1);
-    require_between("Recipe: mixup", mix.mixup, 0, 1e6);
-    require_between("Recipe: cutmix", mix.cutmix, 0, 1e6);
+    mix.checked();
     return *this;
   }
 
@@ -103,7 +103,7 @@ struct Recipe {
   friend std::ostream& operator<<(std::ostream& out, const Recipe& r) {
     out << r.epochs << (r.epochs == 1 ? " epoch" : " epochs") << ", batch " << r.batch_size;
     if (r.accumulation_steps > 1) out << " x " << r.accumulation_steps;
-    out << (r.optimizer == OptimizerKind::adam ? ", Adam " : ", AdamW ") << r.lr;
+    out << ", " << r.optimizer_name() << ' ' << r.lr;
     if (r.head_lr != 0) out << " and " << r.head_lr << " for the head";
     if (r.warmup > 0) out << ", " << 100 * r.warmup << "% warm-up";
     if (r.schedule == Schedule::cosine) out << ", cosine to " << r.min_lr;

@@ -169,6 +169,8 @@ class ReportWriter {
 
   /// The first image of each of a few classes, in each of the last few blocks.
   std::string attention(const VisionTransformer& model) const {
+    if (attention_map_bytes(model.config()) > 1e9)
+      return "<h2>Attention</h2><p>Left out: a picture's maps would take more than 1 GB.</p>";
     const int depth = model.config().depth;
     const int first_block = std::max(depth - 6, 0);
     std::string out =

@@ -155,7 +155,7 @@ class Run {
     EpochMetrics metrics = metrics_so_far();
     std::optional<Evaluation> evaluation;
     if (test_ != nullptr) {
-      evaluation = evaluate(model_, *test_, recipe_.batch_size, ranks_);
+      evaluation = evaluate_or_save(*test_);
       expect_finite("test loss", evaluation->loss);
       metrics.test_loss = evaluation->loss;
       metrics.test_accuracy = evaluation->accuracy;
@@ -171,11 +171,21 @@ class Run {
     return evaluation;
   }
 
-  /// The last update can spoil them before any loss shows it.
-  void expect_finite_weights() {
-    const Tensor& weights = optimizer_.flat().values();
-    expect_finite("norm of the weights", weights.backend().norm({&weights, 1}).item());
+  /// A test picture that cannot be read must not cost the epoch's training.
+  Evaluation evaluate_or_save(const Dataset& test) try {
+    return evaluate(model_, test, recipe_.batch_size, ranks_);
+  } catch (...) {
+    if (checkpoint_ && std::isfinite(norm_of_weights())) checkpoint_->save(state_);
+    throw;
   }
+
+  double norm_of_weights() {
+    const Tensor& weights = optimizer_.flat().values();
+    return weights.backend().norm({&weights, 1}).item();
+  }
+
+  /// The last update can spoil them before any loss shows it.
+  void expect_finite_weights() { expect_finite("norm of the weights", norm_of_weights()); }
 
   void expect_finite(const char* what, double value) const {
     if (std::isfinite(value)) return;

@@ -17,14 +17,14 @@ inline Path new_run_folder(const Path& parent) {
   for (const auto& entry : std::filesystem::directory_iterator(parent)) {
     const std::string name = utf8(entry.path().filename());
     int number = 0;
-    std::from_chars(name.data(), name.data() + name.size(), number);
-    highest = std::max<Index>(highest, number);
+    const char* end = name.data() + name.size();
+    if (std::from_chars(name.data(), end, number).ptr == end)
+      highest = std::max<Index>(highest, number);
   }
-  while (true) {
+  while (true) {  // another run may take a number first
     Path folder = parent / std::to_string(++highest);
     std::error_code error;
-    if (std::filesystem::create_directory(folder, error))
-      return folder;  // else another run was faster
+    if (std::filesystem::create_directory(folder, error)) return folder;
     if (error) fail("cannot create the folder ", folder, ": ", error.message());
   }
 }

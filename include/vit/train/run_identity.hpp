@@ -8,11 +8,11 @@
 
 #include "vit/core/communicator.hpp"
 #include "vit/data/batch.hpp"
-#include "vit/models/timm_config.hpp"
+#include "vit/io/json.hpp"
 #include "vit/models/vision_transformer.hpp"
 #include "vit/train/recipe.hpp"
 
-namespace vit::identity {
+namespace vit::detail::identity {
 
 inline Json describe(const ViTConfig& config) {
   Json json;
@@ -79,4 +79,4 @@ inline double output_digest(Layer& model, const Tensor& samples) {
   return result;
 }
 
-}  // namespace vit::identity
+}  // namespace vit::detail::identity

@@ -23,9 +23,10 @@ class RunResults {
         ranks_(ranks),
         class_names_(train.class_names()) {
     if (transformer_ == nullptr) return;
-    if (class_names_.size() == transformer_->labels().size())
-      transformer_->set_labels(class_names_);
-    class_names_ = transformer_->labels();
+    std::vector<std::string> labels = transformer_->labels();  // which may be more
+    std::copy_n(class_names_.begin(), std::min(class_names_.size(), labels.size()), labels.begin());
+    transformer_->set_labels(labels);
+    class_names_ = std::move(labels);
   }
 
   Facts facts() const {

@@ -6,7 +6,7 @@
 #include "vit/train/metrics.hpp"
 #include "vit/train/training_step.hpp"
 
-namespace vit {
+namespace vit::detail {
 
 inline Json to_json(const EpochMetrics& metrics) {
   Json json = {{"epoch", metrics.epoch},
@@ -48,8 +48,8 @@ struct RunState {
     return all;
   }
 
-  /// The rest.
-  Json numbers() const {
+  /// The history, the unfinished epoch's sums, and Adam's step counts.
+  Json as_json() const {
     Json json = {{"history", Json::array()},
                  {"epoch_so_far",
                   {{"updates", updates},
@@ -62,7 +62,7 @@ struct RunState {
     return json;
   }
 
-  void read_numbers(const JsonValue& json) {
+  void read_json(const JsonValue& json) {
     history.clear();
     for (const JsonValue& epoch : json["history"].elements())
       history.push_back(read_metrics(epoch));
@@ -78,8 +78,8 @@ struct RunState {
   void share(Communicator& ranks) {
     if (ranks.size() == 1) return;
     const Json first =
-        parse_json(ranks.gather(ranks.rank() == 0 ? to_text(numbers()) : "")[0], "rank 0");
-    read_numbers({first, "rank 0"});
+        parse_json(ranks.gather(ranks.rank() == 0 ? to_text(as_json()) : "")[0], "rank 0");
+    read_json({first, "rank 0"});
     for (const auto& [name, tensor] : tensors()) {
       const Tensor on_host = tensor.to(Device::cpu());
       ranks.broadcast(std::as_writable_bytes(on_host.values()));
@@ -103,4 +103,4 @@ struct RunState {
   }
 };
 
-}  // namespace vit
+}  // namespace vit::detail

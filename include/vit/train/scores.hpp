@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "vit/core/format.hpp"
 #include "vit/train/evaluate.hpp"
-#include "vit/train/progress.hpp"
 
 namespace vit {
 
@@ -28,7 +28,7 @@ inline std::string score_table(const Evaluation& evaluation,
     if (score.samples == 0 && evaluation.classes.size() > 100) continue;
     table += text(std::setw(8), score.samples == 0 ? "-" : percent(score.recall(), 1), std::setw(9),
                   score.correct, std::setw(9), score.samples, "  ",
-                  label < class_names.size() ? class_names[label] : text(label), '\n');
+                  label < class_names.size() ? printable(class_names[label]) : text(label), '\n');
   }
   return table;
 }

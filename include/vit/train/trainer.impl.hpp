@@ -7,7 +7,7 @@
 namespace vit {
 
 VIT_API void expect_agreement(Layer& model, const Dataset& data, Communicator& ranks) {
-  Agreement agreement(ranks);
+  detail::Agreement agreement(ranks);
   agreement.on_model(model);
   agreement.on_data("the data", &data);
   agreement.on_outputs(model, data);
@@ -15,7 +15,7 @@ VIT_API void expect_agreement(Layer& model, const Dataset& data, Communicator& r
 
 VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
                                const FitOptions& options) try {
-  Agreement agreement(ranks_);
+  detail::Agreement agreement(ranks_);
   agreement.on_model(model_);
   agreement.on_recipe(recipe_);
   agreement.on_data("the training set", &train);
@@ -28,7 +28,10 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
   require(!options.keep_best || test != nullptr, "Trainer: keep_best needs a set to validate on");
   const Index classes = check_data(model_, train, "the training set");
   expect_class_weights("Trainer", recipe_.class_weights, classes);
-  if (test != nullptr) check_data(model_, *test, "the test set");
+  if (test != nullptr) {
+    check_data(model_, *test, "the test set");
+    detail::expect_same_classes(*test, train.class_names(), "the training set");
+  }
   FitResult result = detail::Run(model_, recipe_, train, test, options, classes, ranks_).run();
   ranks_.wait_for_all();  // so that every rank can open what rank 0 has saved
   ranks_.set_failed(false);

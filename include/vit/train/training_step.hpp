@@ -48,7 +48,7 @@ class TrainingStep {
 
   /// `update` is the number of updates before this one, which decides the dropout masks.
   void run(const UpdateSamples& samples, Index update) {
-    if (!share_out_the_loss(samples.indices())) return;
+    if (!upload_class_weights(samples.indices())) return;
     const Index count = std::ssize(samples.indices());
     const RandomKey dropout = key_for(RandomUse::dropout, recipe_.seed)[update];
     optimizer_.prepare_step();
@@ -102,7 +102,7 @@ class TrainingStep {
 
   /// Sends the class weights to the device, scaled so that they average 1 over these samples.
   /// False if they are all 0, and there is nothing to learn.
-  bool share_out_the_loss(std::span<const Index> indices) const {
+  bool upload_class_weights(std::span<const Index> indices) const {
     if (!class_weights_.defined()) return true;
     std::vector<float> weights = recipe_.class_weights;
     double total = 0;
