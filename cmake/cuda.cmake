@@ -9,7 +9,8 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   return()
 endif()
 if(NOT CMAKE_CUDA_COMPILER AND NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
-  execute_process(COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -E -x cu /dev/null
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_CUDA_FLAGS} $ENV{CUDAFLAGS}")
+  execute_process(COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" ${flags} -E -x cu /dev/null
                   RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE reason)
   if(failed)  # as when the system's GCC is newer than nvcc
     message(WARNING "vit is built without CUDA, because nvcc does not work here: ${reason}")
@@ -19,7 +20,9 @@ endif()
 
 # For the cards in this machine, or else for a short list: sm_80's code also runs on sm_86 and
 # sm_89, and newer cards compile sm_90's PTX for themselves.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+if(DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "CUDA architectures")
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE cards ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
@@ -43,7 +46,7 @@ endif()
 list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90$" "90a-real;90-virtual")
 
 if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}" CACHE FILEPATH "CUDA compiler" FORCE)
 endif()
 enable_language(CUDA)
 

@@ -54,10 +54,11 @@ foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" 
 endforeach()
 
 set(onednn_is_bundled FALSE)
-if(VIT_FETCHED_ONEDNN)
+get_property(fetched_onednn GLOBAL PROPERTY VIT_FETCHED_onednn)
+if(fetched_onednn AND TARGET vit::onednn)
   set(onednn_is_bundled TRUE)
   foreach(library libdnnl.so.3 libstdc++.so.6)
-    file(REAL_PATH "${VIT_FETCHED_ONEDNN}/lib/${library}" file)
+    file(REAL_PATH "${fetched_onednn}/lib/${library}" file)
     install(FILES "${file}" DESTINATION "${onednn_dir}" RENAME ${library})
   endforeach()
 endif()

@@ -81,6 +81,7 @@ def main() -> None:
     arguments = parser.parse_args()
     timed = [f"-max_total_time={arguments.seconds}"]
     flags = timed if arguments.seconds else ["-seed=1", "-runs=3000"]
+    flags.append("-entropic=0")  # which takes a quarter of the time on the targets with many edges
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda target: fuzz(target, flags), arguments.targets or TARGETS))
     sys.exit(0 if all(passed) else 1)

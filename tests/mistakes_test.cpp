@@ -18,15 +18,14 @@ class Named : public Subset {
   std::vector<std::string> names_;
 };
 
-/// Its last sample cannot be read while `broken`.
-class Flaky : public Subset {
+/// Its last sample cannot be read.
+class Damaged : public Subset {
  public:
-  explicit Flaky(const Dataset& data) : Subset(data, 0, data.size()) {}
+  explicit Damaged(const Dataset& data) : Subset(data, 0, data.size()) {}
   void read(Index index, Random& random, std::span<float> sample) const override {
-    require(!broken || index + 1 < size(), "the disk is away");
+    require(index + 1 < size(), "the disk is away");
     Subset::read(index, random, sample);
   }
-  bool broken = true;
 };
 
 }  // namespace
@@ -43,6 +42,8 @@ TEST_CASE("a test set that numbers its classes otherwise is refused") {
   const Named train(run.data, {"cat", "dog", "fox"});
   const Named test(run.data, {"cat", "fox", "owl"});
   CHECK_FAILS(Trainer(run.model, {}).fit(train, test), "\"fox\" has the label 1 in the test set");
+  const Subset two(run.data, 0, 2);
+  CHECK_FAILS(evaluate(run.model, Named(two, {"1", "2"})), "\"1\" has the label 0");
   run.model.set_labels(train.class_names());
   CHECK_FAILS(evaluate(run.model, test), "and another in the model");
 }
@@ -51,18 +52,18 @@ TEST_CASE("a test pass that fails does not cost the epoch") {
   const TemporaryFolder folder;
   const auto fit = [&](Format1Run& run, const Dataset& test, const char* out) {
     Trainer(run.model, {.epochs = 1, .batch_size = 4})
-        .fit(run.data, test, {.out = folder / out, .resume = true, .quiet = true});
+        .fit(run.data, test,
+             {.out = folder / out, .resume = true, .quiet = true, .keep_best = true});
   };
   manual_seed(1);
   Format1Run whole;
   fit(whole, whole.data, "whole");
   manual_seed(1);
   Format1Run first;
-  Flaky test(first.data);
+  const Damaged test(first.data);
   CHECK_FAILS(fit(first, test, "parts"), "the disk is away");
-  test.broken = false;
   Format1Run second;  // of other weights
-  fit(second, test, "parts");
+  fit(second, Subset(test, 0, test.size() - 1), "parts");
   CHECK(all_values(second.model).to_vector() == all_values(whole.model).to_vector());
 }
 
@@ -88,6 +89,7 @@ TEST_CASE("a new head of the old size starts with a fresh optimizer") {
     run.model.head().bias().grad().copy_from(Tensor::full({3}, gradient));
     optimizer.step();
   };
+  CHECK(optimizer.lr() == 0.5);
   step_with(100);
   run.model.reset_head({"a", "b", "c"});
   step_with(-1);

@@ -134,15 +134,15 @@ class CachedModel {
                   .token = token(),
                   .on_progress = [&](auto done, auto total) { bar.show(done, total); }},
                  output);
+    if (response.status == 403 && file == vit::kProcessorFile)
+      return;  // S3's word for a missing file
     if (response.status == 404 && file != vit::kConfigFile) {
       if (response.headers["x-error-code"] == "EntryNotFound") {
         vit::create_folder(absence_marker(file).parent_path());
         vit::write_file(absence_marker(file), "");
       }
       // Without that header a mirror may just lack it today, and the defaults could be wrong.
-      vit::require(file != vit::kPreprocessorFile || is_known(file) ||
-                       fs::exists(snapshot() / vit::kProcessorFile),
-                   "cannot download ", url,
+      vit::require(file != vit::kPreprocessorFile || is_known(file), "cannot download ", url,
                    ", and the server does not say that the model has no such file");
       return;
     }
@@ -170,7 +170,7 @@ class CachedModel {
     commit_ = commit;
     output.finish();
     try {
-      vit::expect_whole_model_file(output.partial_path(), file);
+      if (!has_hash) vit::expect_whole_model_file(output.partial_path(), file);
     } catch (const vit::Error& error) {
       vit::fail(url, " arrived damaged: ", error.what());
     }

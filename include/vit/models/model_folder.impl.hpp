@@ -117,7 +117,8 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files) {
   resized.set_input_size(description.input_size.checked(source));
   resized.checked(source);
   const Index columns = std::max(resized.grid().width, description.config.grid().width);
-  const Index table = resized.grid().height * columns * resized.embed_dim;  // or its halfway form
+  const Index table =
+      resized.grid().height * columns * resized.embed_dim;  // also bounds the resampling's time
   require(table <= 16 * described + (1 << 20), folder,
           ": its input size would make its position table ", table, " floats, in a model of ",
           described);
@@ -151,8 +152,11 @@ VIT_API void fetch_model_files(const std::string& model,
   const JsonFile file{InputFile(*config)};
   detail::describe_model(file.root());
   if (!is_timm_config(file.root())) {
-    fetch(kProcessorFile);
-    fetch(kPreprocessorFile);
+    const std::optional<Path> processor = fetch(kProcessorFile);
+    const auto has_settings = [](const JsonFile& json) {
+      return json.root().gives("image_processor");
+    };
+    if (!processor || !has_settings(JsonFile(InputFile(*processor)))) fetch(kPreprocessorFile);
   }
   if (fetch(kWeightsFile)) return;
   const std::optional<Path> index = fetch(kShardIndexFile);

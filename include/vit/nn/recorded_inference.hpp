@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "vit/core/tensor.hpp"
 
@@ -65,16 +65,17 @@ class RecordedInference {
     }
     if (recordings_.size() == kMostShapes) {  // one that came once or twice gives up its place
       const auto rare =
-          std::find_if(recordings_.rbegin(), recordings_.rend(),
+          std::find_if(recordings_.begin(), recordings_.end(),
                        [](const Recording& other) { return other.calls < kCallsToRecord; });
-      return rare == recordings_.rend() ? nullptr : &(*rare = Recording{x.shape(), x.dtype()});
+      if (rare == recordings_.end()) return nullptr;
+      recordings_.erase(rare);
     }
     return &recordings_.emplace_back(Recording{x.shape(), x.dtype()});
   }
 
   std::mutex mutex_;
   std::uint64_t placement_ = 0;
-  std::vector<Recording> recordings_;
+  std::list<Recording> recordings_;
 };
 
 }  // namespace vit

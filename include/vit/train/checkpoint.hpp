@@ -71,17 +71,19 @@ class Checkpoint {
   void expect_same_run(const JsonValue& run) const {
     Json defaults = identity::describe(ViTConfig{});  // for fields that the file leaves out
     defaults.update(identity::describe(Recipe{}));
+    // Until an epoch has been scored, the validation set may change: a bad picture may be removed.
+    const bool scored = !run["history"].elements().empty();
     for (const char* part : {"model", "recipe", "data"}) {
       std::vector<std::string> changes;
       for (const auto& [name, now] : identity_[part].items()) {
         const Json saved = run[part].has(name) ? run[part][name].json() : defaults[name];
-        if (saved != now)
+        if (saved != now && (scored || name != "validation"))
           changes.push_back(text(name, " was ", to_text(saved), " and is now ", to_text(now)));
       }
       require(changes.empty(), "cannot resume ", path_, ", whose ", part,
               " was another: ", join(changes, "; "));
     }
-    require(!run["data"].has("validation") || identity_["data"].contains("validation"),
+    require(!scored || !run["data"].has("validation") || identity_["data"].contains("validation"),
             "cannot resume ", path_, " without keep_best: its best model would go stale");
     require(identity::same_samples(run["sample_digest"].as<double>(), identity::digest(probe_)),
             "cannot resume ", path_,

@@ -61,8 +61,12 @@ VIT_API Evaluation evaluate(const Layer& model, const Dataset& data, Index batch
   expect_positive("evaluate", "batch_size", batch_size);
   const Index classes = check_data(model, data, "the test set");
   const auto* transformer = dynamic_cast<const VisionTransformer*>(&model);
-  if (transformer != nullptr && transformer->labels() != numbered_labels(static_cast<int>(classes)))
-    detail::expect_same_classes(data, transformer->labels(), "the model");
+  if (transformer != nullptr) {
+    // Labels that were never set say nothing about the order of the folders 0, 1, 10, 11, 2...
+    const bool unset = transformer->labels() == numbered_labels(static_cast<int>(classes));
+    if (!unset || std::ssize(data.class_names()) != classes)
+      detail::expect_same_classes(data, transformer->labels(), "the model");
+  }
   Evaluation result{.classes = std::vector<ClassScore>(classes),
                     .predictions = std::vector<Prediction>(data.size())};
 
