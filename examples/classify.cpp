@@ -1,5 +1,6 @@
 // Runs a Vision Transformer on pictures: labels, embeddings and attention maps.
 
+#include <csignal>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -140,7 +141,12 @@ int classify(CLI::App& app, int argc, char** argv) {
   device.place(model);
 
   std::optional<examples::InterruptFlag> interrupt;  // so that no half-written file stays
-  if (!npy_file.empty()) interrupt.emplace();
+  if (!npy_file.empty()) {
+    interrupt.emplace();
+#ifdef SIGPIPE
+    std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is then a failed write
+#endif
+  }
   Classifier classifier{model, format};
   if (!npy_file.empty()) classifier.embeddings.emplace(npy_file, model.config().feature_dim());
   if (!attention_folder.empty()) classifier.attention.emplace(attention_folder, model);

@@ -113,8 +113,8 @@ class CachedModel {
       if (!said) std::cerr << "waiting for another download of " << name_ << '\n';
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
-    for (const auto& entry :
-         fs::directory_iterator(staging_folder())) {  // what a killed process left
+    // What a killed process left.
+    for (const auto& entry : fs::directory_iterator(staging_folder())) {
       if (entry.path().extension() == vit::AtomicFile::kExtension) fs::remove(entry.path());
     }
   }
@@ -134,8 +134,8 @@ class CachedModel {
                   .token = token(),
                   .on_progress = [&](auto done, auto total) { bar.show(done, total); }},
                  output);
-    if (response.status == 403 && file == vit::kProcessorFile)
-      return;  // S3's word for a missing file
+    // S3 answers so for a missing file, and most models have no such file.
+    if (response.status == 403 && file == vit::kProcessorFile) return;
     if (response.status == 404 && file != vit::kConfigFile) {
       if (response.headers["x-error-code"] == "EntryNotFound") {
         vit::create_folder(absence_marker(file).parent_path());

@@ -14,9 +14,6 @@ class InterruptFlag {
       flag = true;
       std::signal(received, SIG_DFL);
     });
-#ifdef SIGPIPE
-    std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is then a failed write
-#endif
   }
   ~InterruptFlag() { handle_with(SIG_DFL); }
   InterruptFlag(const InterruptFlag&) = delete;

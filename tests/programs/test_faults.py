@@ -9,7 +9,7 @@ import subprocess
 import time
 import unittest
 
-from support import BUILD, OUTPUTS, TUTORIAL, ProgramTest
+from support import BUILD, MODELS, OUTPUTS, PICTURE, TUTORIAL, ProgramTest
 
 # Everything random is on, so that resuming has to get all of it right.
 RANDOM_RUN = [*TUTORIAL, "--epochs", 30, "--dropout", 0.1, "--rotate", 10, "--hold-out", 500]
@@ -78,6 +78,15 @@ class Tests(ProgramTest):
             "Permission denied", *ENDLESS_RUN, preexec_fn=give_up_overriding_permissions
         )
         self.assertEqual(self.content("run/checkpoint.safetensors"), before)
+
+    def test_a_closed_pipe_leaves_no_half_file_of_embeddings(self):
+        reader, writer = os.pipe()
+        os.close(reader)
+        self.addCleanup(os.close, writer)
+        self.program = "classify"
+        flags = ["--model", MODELS / "vit", "--embed-out", "all.npy", PICTURE]
+        self.check_refused("cannot write the output", *flags, stdout=writer)
+        self.assertEqual(self.files_in("."), [])
 
     def test_ctrl_c_saves_a_checkpoint_that_resumes(self):
         for expected in ("stopped in epoch", "resuming after"):
