@@ -56,6 +56,16 @@ TEST_CASE("a model and a checkpoint of format 1 open") {
   check_close(run.model.forward(image), logits, kThroughLayers);
 }
 
+TEST_CASE("a checkpoint of a newer format is refused by its number") {
+  const TemporaryFolder folder;
+  std::string file = file_content(fixture_path("format_1/checkpoint.safetensors"));
+  const std::string key = R"(format_version\":)";
+  file.at(file.find(key) + key.size()) = '2';
+  write_file(folder / "checkpoint.safetensors", file);
+  CHECK_FAILS(Format1Run().fit({.out = folder.path(), .resume = true}),
+              "1 for this version of vit, not 2");
+}
+
 TEST_CASE("a model in memory is the model in its folder") {
   const std::string name = GENERATE("vit", "vit_backbone", "timm_clip", "dinov2_registers");
   const Path folder = fixture_path("models/" + name);
