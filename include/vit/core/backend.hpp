@@ -100,12 +100,15 @@ struct Backend {
   /// The softmax itself, [B, heads, Q, N], without dropout.
   Op<Tensor(const QkvViews&, const AttentionOptions&)> attention_weights{"attention_weights",
                                                                          attention_flops<1>};
+  /// Turns Q and K in place: a pair (a, b) becomes (a cos - b sin, a sin + b cos).
+  Op<void(const QkvViews&, const Rope&)> rope{"rope"};
 
   /// [B, C, H, W] to [B, patches, C · patch · patch].
   Op<Tensor(In images, Index patch)> patchify{"patchify"};
   Op<Tensor(In patches, const Shape& images, Index patch)> unpatchify{"unpatchify"};
 
   /// [B, N - K, D] to [B, N, D]: puts the tokens `prefix` [1, K, D] first and adds the positions.
+  /// Either may be undefined.
   Op<Tensor(In patches, In prefix, In positions)> embed_tokens{"embed_tokens"};
   /// Returns the gradient of the patches.
   Op<Tensor(In dy, Index prefix_tokens, Out prefix_gradient, Out positions_gradient)>
@@ -131,10 +134,15 @@ struct Backend {
   Op<Tensor(In weights, const TokenGroups&)> unmerge_weights{"unmerge_weights"};
 
   Op<Activated(In x, Activation, bool keep_derivative)> activate{"activate"};
+  /// [..., 2H] to [..., H]: the activation of the first half, times the second half.
+  Op<Tensor(In x, Activation, DType y_type)> gate{"gate"};
+  /// Returns dx, in the type of x.
+  Op<Tensor(In dy, In x, Activation)> gate_backward{"gate_backward"};
   /// Samples lie along the first dimension. The op is its own backward.
   Op<Tensor(In x, const DropoutMask&)> dropout{"dropout"};
   Op<Tensor(In a, In b)> add{"add"};
   Op<Tensor(In a, In b)> multiply{"multiply"};
+  Op<Tensor(In x, float factor)> scale{"scale"};
   /// total += x.
   Op<void(Out total, In x)> accumulate{"accumulate"};
   /// total (one element) += scale · the sum of x.
@@ -147,6 +155,10 @@ struct Backend {
   /// Returns dx.
   Op<Tensor(In dy, In x, In gain, Out gain_gradient)> scale_columns_backward{
       "scale_columns_backward"};
+
+  /// Each row of x [..., D] divided by its Euclidean norm, or by 1e-12 if that is larger.
+  Op<Tensor(In x)> l2_normalize{"l2_normalize"};
+  Op<Tensor(In dy, In x)> l2_normalize_backward{"l2_normalize_backward"};
 
   /// Over the last dimension.
   Op<Tensor(In x)> softmax{"softmax"};

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "vit/core/dropout_mask.hpp"
+#include "vit/core/named_enum.hpp"
 #include "vit/core/tensor.hpp"
 
 namespace vit {
@@ -43,8 +44,14 @@ struct QuantizedWeight {
 };
 
 enum class Activation : std::uint8_t {
-  gelu,  ///< x · Φ(x), the erf form
+  gelu,        ///< x · Φ(x), the erf form
+  gelu_tanh,   ///< SigLIP's: x · σ(2 √(2/π) (x + 0.044715 x³))
+  quick_gelu,  ///< CLIP's: x · σ(1.702 x)
+  silu,        ///< x · σ(x), the gate of SwiGLU
 };
+constexpr std::array<std::string_view, 4> names_of(Activation /*type*/) {
+  return {"gelu", "gelu_tanh", "quick_gelu", "silu"};
+}
 
 /// What follows a GEMM while its output is still in cache: an activation, then dropout.
 struct Epilogue {
@@ -142,10 +149,19 @@ struct AttentionOptions {
   std::optional<float> scale{};  ///< of the scores, above 0; by default 1 / √head size
   DropoutMask dropout{};  ///< numbers a weight (head · N + key) · N + query, so it needs Q ≤ N
   Tensor key_bias{};      ///< fp32 [B, N], finite: added to each key's scaled scores. Forward only.
+  bool causal = false;    ///< query i sees keys 0 to i. Forward only, with Q = N and no dropout.
 
   float scale_for(Index head_size) const {
     return scale.value_or(1 / std::sqrt(static_cast<float>(head_size)));
   }
+};
+
+/// Rotary position embedding: in every head, a token's pair j turns by that token's angle j.
+struct Rope {
+  Tensor table{};            ///< fp32 [N - prefix, head size]: a token's cosines, then its sines
+  Index prefix = 0;          ///< the first tokens, which do not turn
+  bool interleaved = false;  ///< pair j is (2j, 2j + 1), not (j, j + head size / 2)
+  bool inverse = false;      ///< turns back, which is the op's backward
 };
 
 struct Attended {
