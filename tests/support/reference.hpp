@@ -76,6 +76,25 @@ inline double gelu_derivative(double x) {
          x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
 }
 
+inline double activated(Activation activation, double x) {
+  if (activation == Activation::gelu) return gelu(x);
+  if (activation == Activation::gelu_tanh)
+    return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+  return x / (1 + std::exp(activation == Activation::quick_gelu ? -1.702 * x : -x));
+}
+
+inline Matrix activated(Activation activation, const Matrix& x) {
+  return x.map([&](double value) { return activated(activation, value); });
+}
+
+/// By central differences, which are good to 1e-9.
+inline Matrix derivative(Activation activation, const Matrix& x) {
+  return x.map([&](double value) {
+    const double step = 1e-5 * std::max(1.0, std::abs(value));
+    return (activated(activation, value + step) - activated(activation, value - step)) / (2 * step);
+  });
+}
+
 inline Matrix softmax(const Matrix& x) {
   const Matrix largest = Matrix::from(x.rows, 1, [&](Index row, Index) {
     return *std::max_element(x.values.begin() + row * x.columns,

@@ -92,15 +92,17 @@ struct Backend {
       layer_norm_backward{"layer_norm_backward"};
 
   /// dropout(softmax(scale · Q Kᵀ)) V for each head, with no Q×N matrix in memory.
-  Op<Attended(const QkvViews&, const AttentionOptions&)> attention{"attention", attention_flops<2>};
+  Op<Attended(const QkvViews&, const AttentionOptions&)> attention{"attention", attention_flops<2>,
+                                                                   check_causal};
   /// Overwrites the columns of `gradients`, whose tensors no earlier op may still be reading.
   Op<void(const QkvViews& gradients, In dy, const QkvViews&, const Attended&,
           const AttentionOptions&)>
-      attention_backward{"attention_backward", attention_flops<5>, expect_no_key_bias};
+      attention_backward{"attention_backward", attention_flops<5>, check_backward};
   /// The softmax itself, [B, heads, Q, N], without dropout.
-  Op<Tensor(const QkvViews&, const AttentionOptions&)> attention_weights{"attention_weights",
-                                                                         attention_flops<1>};
+  Op<Tensor(const QkvViews&, const AttentionOptions&)> attention_weights{
+      "attention_weights", attention_flops<1>, check_causal};
   /// Turns Q and K in place: a pair (a, b) becomes (a cos - b sin, a sin + b cos).
+  /// The queries are the first Q of the N tokens. V is not used.
   Op<void(const QkvViews&, const Rope&)> rope{"rope"};
 
   /// [B, C, H, W] to [B, patches, C · patch · patch].
@@ -188,9 +190,17 @@ struct Backend {
     return 2.0 * kMatmuls *
            static_cast<double>(qkv.batch() * qkv.queries() * qkv.keys() * qkv.width);
   }
-  static void expect_no_key_bias(const QkvViews& /*gradients*/, In /*dy*/, const QkvViews& /*qkv*/,
-                                 const Attended& /*forward*/, const AttentionOptions& options) {
+  static void check_causal(const QkvViews& qkv, const AttentionOptions& options) {
+    if (!options.causal) return;
+    require(!options.dropout.active(), "attention: a causal mask cannot be combined with dropout");
+    require(qkv.queries() == qkv.keys(),
+            "attention: a causal mask needs a query for each key, not ", qkv.queries(), " for ",
+            qkv.keys());
+  }
+  static void check_backward(const QkvViews& /*gradients*/, In /*dy*/, const QkvViews& /*qkv*/,
+                             const Attended& /*forward*/, const AttentionOptions& options) {
     require(!options.key_bias.defined(), "attention_backward: a key bias is for inference");
+    require(!options.causal, "attention_backward: a causal mask is for inference");
   }
 };
 

@@ -53,6 +53,23 @@ constexpr std::array<std::string_view, 4> names_of(Activation /*type*/) {
   return {"gelu", "gelu_tanh", "quick_gelu", "silu"};
 }
 
+/// Every activation but `gelu` is x · σ(linear · x + cubic · x³).
+struct SigmoidUnit {
+  float linear = 1;
+  float cubic = 0;
+
+  /// Further from 0, σ is within 5e-18 of 0 or 1. Clamping x there keeps x³ finite.
+  static constexpr float kSaturated = 40;
+
+  static constexpr SigmoidUnit of(Activation activation) {
+    if (activation == Activation::gelu_tanh) return {1.59576912F, 0.0713548163F};
+    return {activation == Activation::quick_gelu ? 1.702F : 1.0F, 0};
+  }
+};
+
+/// The least that `l2_normalize` divides by.
+inline constexpr float kLeastNorm = 1e-12F;
+
 /// What follows a GEMM while its output is still in cache: an activation, then dropout.
 struct Epilogue {
   Activation activation = Activation::gelu;

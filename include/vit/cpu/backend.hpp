@@ -7,12 +7,15 @@
 #include "vit/cpu/extensions.hpp"
 
 #ifdef VIT_DEFINE_CPU
+#include "vit/cpu/activation.hpp"
 #include "vit/cpu/adam.hpp"
 #include "vit/cpu/attention.hpp"
 #include "vit/cpu/cross_entropy.hpp"
 #include "vit/cpu/elementwise.hpp"
+#include "vit/cpu/l2_normalize.hpp"
 #include "vit/cpu/layer_norm.hpp"
 #include "vit/cpu/linear.hpp"
+#include "vit/cpu/rope.hpp"
 #include "vit/cpu/token_matching.hpp"
 #include "vit/cpu/token_merging.hpp"
 #include "vit/cpu/tokens.hpp"
@@ -34,12 +37,15 @@ struct Variant {
 #ifdef VIT_DEFINE_CPU
 inline Backend make_backend() {
   Backend ops;
+  add_activation_ops(ops);
   add_adam_ops(ops);
   add_attention_ops(ops);
   add_cross_entropy_ops(ops);
   add_elementwise_ops(ops);
+  add_l2_normalize_ops(ops);
   add_layer_norm_ops(ops);
   add_linear_ops(ops);
+  add_rope_ops(ops);
   add_token_matching_ops(ops);
   add_token_merging_ops(ops);
   add_tokens_ops(ops);

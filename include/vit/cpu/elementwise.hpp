@@ -28,40 +28,6 @@ const Tensor& map_into(const Tensor& out, const Formula& formula, const Inputs&.
   return out;
 }
 
-/// `derivative` may be null, and `y` may be `x`. `rough` takes a cheaper formula with no
-/// derivative, whose error is below that of low precision.
-template <class T>
-VIT_ALWAYS_INLINE void activate_rows(Activation activation, bool rough, MatrixOf<T> y,
-                                     MatrixOf<T> derivative, Matrix x, Index rows, Index columns) {
-  const auto for_all = [&](const auto& body) VIT_INLINE_LAMBDA {
-    for (Index row = 0; row < rows; ++row) {
-      for_each_vec(columns, [&](Index i, auto lanes) VIT_INLINE_LAMBDA {
-        const ValueAndDerivative out = body(load(x.row(row) + i, lanes));
-        store(y.row(row) + i, out.value, lanes);
-        if (!rough && derivative.data != nullptr)
-          store(derivative.row(row) + i, out.derivative, lanes);
-      });
-    }
-  };
-  switch (activation) {
-    case Activation::gelu:
-      if (rough)
-        return for_all([](Vec z) VIT_INLINE_LAMBDA {
-          return ValueAndDerivative{rough_gelu(z), z};
-        });
-      return for_all([](Vec z) VIT_INLINE_LAMBDA { return gelu(z); });
-  }
-}
-
-inline Activated activate(const Tensor& x, Activation activation, bool keep_derivative) {
-  Activated out{x.empty_like(), keep_derivative ? x.empty_like() : Tensor{}};
-  parallel_elements(x.size(), 6 * kPassCost, [&](Index first, Index count) {
-    activate_rows(activation, false, as_matrix(out.y).from(0, first),
-                  as_matrix(out.derivative).from(0, first), as_matrix(x).from(0, first), 1, count);
-  });
-  return out;
-}
-
 /// A vector is one sample; otherwise samples lie along the first dimension.
 inline Index rows_in_a_sample(const Tensor& x) {
   return x.rank() < 2 ? 1 : count_rows(x) / x.dim(0);
@@ -144,10 +110,13 @@ inline Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Te
 
 inline void add_elementwise_ops(Backend& ops) {
   using In = Backend::In;
-  ops.activate = activate;
   ops.dropout = dropout;
   ops.add = [](In a, In b) { return map_into(a.empty_like(), std::plus{}, a, b); };
   ops.multiply = [](In a, In b) { return map_into(a.empty_like(), std::multiplies{}, a, b); };
+  ops.scale = [](In x, float factor) {
+    return map_into(
+        x.empty_like(), [factor](Vec value) { return value * factor; }, x);
+  };
   ops.accumulate = [](In total, In x) { map_into(total, std::plus{}, total, x); };
   ops.accumulate_sum = [](In total, In x, float scale) {
     *total.data() += scale * sum(x.data(), x.size());

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "vit/core/backend.hpp"
-#include "vit/cpu/elementwise.hpp"
+#include "vit/cpu/activation.hpp"
 #include "vit/cpu/gemm/low_precision.hpp"
 
 namespace vit::cpu {

@@ -37,33 +37,6 @@ VIT_ALWAYS_INLINE Vec rough_exp2(Vec x) {
          polynomial(x - whole, 1.0F, 0.693283121F, 0.242213268F, 0.0550095027F);
 }
 
-struct ValueAndDerivative {
-  Vec value;
-  Vec derivative;
-};
-
-/// x Φ(x) and its derivative Φ(x) + x φ(x), from one exponential. The normal distribution's tail is
-/// exp(-x²/2) times a polynomial in 1 / (1 + c|x|), here a minimax fit that is within 7e-8.
-VIT_ALWAYS_INLINE ValueAndDerivative gelu(Vec x) {
-  constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
-  const Vec bell = exp2(x * x * (-0.5F * kLog2E));
-  const Vec t = 1.0F / fma(abs(x), 0.232F, 1.0F);
-  const Vec minus_tail_over_bell =
-      t * polynomial(t, -0.125999237F, 0.133085528F, -0.690727375F, 0.705789973F, -0.522148955F);
-  const Vec cdf = 0.5F + with_sign_of(abs(fma(minus_tail_over_bell, bell, 0.5F)), x);
-  return {x * cdf, fma(x * kDensityAtZero, bell, cdf)};
-}
-
-/// x Φ(x) to within 6e-5, for a result that is rounded to bf16 or int8. The tail is the eighth
-/// power of a polynomial, which needs no exponential and no division.
-VIT_ALWAYS_INLINE Vec rough_gelu(Vec x) {
-  const Vec size = min(abs(x), 5.0F);
-  Vec tail = polynomial(size, 0.916796899F, -0.0898236939F, -0.0355584964F, 0.00243126171F,
-                        0.000553075048F);
-  VIT_UNROLL for (int i = 0; i < 3; ++i) tail = tail * tail;
-  return max(x, 0.0F) - size * tail;
-}
-
 /// The dropout factors of a register's worth of elements.
 VIT_ALWAYS_INLINE Vec factors(const SampleMask& mask, Index first_element) {
   float values[kLanes];

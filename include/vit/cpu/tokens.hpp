@@ -65,20 +65,24 @@ inline Tensor unpatchify(const Tensor& patches, const Shape& shape, Index patch)
 
 inline Tensor embed_tokens(const Tensor& patches, const Tensor& prefix, const Tensor& positions) {
   const Index start = prefix.size();
-  Tensor tokens = patches.empty_like(patches.shape().with(1, positions.size() / patches.dim(2)));
+  Tensor tokens =
+      patches.empty_like(patches.shape().with(1, start / patches.dim(2) + patches.dim(1)));
   const Matrix x = detail::by_sample(patches);
   const Matrix y = detail::by_sample(tokens);
-  const float* first = prefix.data();
-  const float* table = positions.data();
+  const float* first = data_or_null(prefix);
+  const float* table = data_or_null(positions);
+  const auto place = [&](Index sample, Index at, const float* from, Index count) {
+    if (table == nullptr) return copy(y.row(sample) + at, from, count);
+    transform(y.row(sample) + at, count, std::plus{}, from, table + at);
+  };
   // Threads share a single image by rows, as they do in the ops before and after.
   const Index bands = std::max<Index>(
       parallel_parts(count_rows(tokens), kPassCost * tokens.dim(2)) / tokens.dim(0), 1);
   detail::for_each_sample(tokens.dim(0) * bands, y.row_stride / bands, [&](Index item) {
     const Index sample = item / bands;
     const Range own = Range{0, x.row_stride}.piece(item % bands, bands);
-    if (item % bands == 0) transform(y.row(sample), start, std::plus{}, first, table);
-    transform(y.row(sample) + start + own.begin, own.size(), std::plus{}, x.row(sample) + own.begin,
-              table + start + own.begin);
+    if (item % bands == 0) place(sample, 0, first, start);
+    place(sample, start + own.begin, x.row(sample) + own.begin, own.size());
   });
   return tokens;
 }

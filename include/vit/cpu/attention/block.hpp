@@ -3,6 +3,8 @@
 /// T is the type of the GEMMs' operands. The scores, the softmax and all sums are fp32.
 #pragma once
 
+#include <limits>
+
 #include "vit/cpu/attention/head.hpp"
 #include "vit/cpu/gemm/words.hpp"
 
@@ -18,6 +20,7 @@ class BlockAttention {
         d_(sizes.head_size),
         all_queries_(sizes.queries),
         scale_(sizes.scale),
+        causal_(sizes.causal),
         scratch_((kRounds ? 4 : 3) * Scratch::size_of(n_, kMostQueries) +
                  Scratch::size_of(d_, kMostQueries) + (kRounds ? 5 : 2) * Scratch::size_of(n_, d_) +
                  3 * Scratch::size_of(kMostQueries, d_)) {}
@@ -47,6 +50,10 @@ class BlockAttention {
       const Vec bias = head.key_bias[key] / scale_;
       transform(
           p.row(key), p.row_stride, [&](Vec score) { return score + bias; }, p.row(key));
+    }
+    for (Index key = queries.begin + 1; causal_ && key < n_; ++key) {
+      const Index earlier_queries = std::min(key - queries.begin, count);
+      std::fill_n(p.row(key), earlier_queries, -std::numeric_limits<float>::infinity());
     }
     float inverse_totals[kMostQueries];  // the output has fewer elements to divide than the weights
     for_each_vec(count, [&](Index i, auto lanes) VIT_INLINE_LAMBDA {
@@ -236,6 +243,7 @@ class BlockAttention {
   Index d_;  // the head size
   Index all_queries_;
   float scale_;
+  bool causal_;
   Scratch scratch_;
   float* scores_ = scratch_.take(n_, kMostQueries).data;
   float* score_gradients_ = scratch_.take(n_, kMostQueries).data;

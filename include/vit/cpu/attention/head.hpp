@@ -13,7 +13,8 @@ struct AttentionSizes {
         queries(qkv.queries()),
         keys(qkv.keys()),
         head_size(qkv.width / heads),
-        scale(options.scale_for(head_size)) {}
+        scale(options.scale_for(head_size)),
+        causal(options.causal) {}
 
   Index batch;
   Index heads;
@@ -21,6 +22,7 @@ struct AttentionSizes {
   Index keys;
   Index head_size;
   float scale;  ///< of the scores
+  bool causal;
 
   /// The FLOPs of one head's Q Kᵀ.
   Index matmul_cost() const { return 2 * queries * keys * head_size; }

@@ -13,13 +13,16 @@ class RowAttention {
       : n_(sizes.keys),
         d_(sizes.head_size),
         scale_(sizes.scale),
+        causal_(sizes.causal),
         scratch_(3 * Scratch::size_of(1, n_)) {}
 
   /// Writes the query's softmax, and returns the log₂ of its denominator.
   float weights(const Qkv<float>& in, const float* key_bias, Index query, float* out) const {
     dot_products(out, in.k, in.q.row(query));
     for (Index key = 0; key_bias != nullptr && key < n_; ++key) out[key] += key_bias[key] / scale_;
-    return softmax_row(out, out, n_, scale_ * kLog2E);
+    const Index seen = causal_ ? query + 1 : n_;
+    std::fill(out + seen, out + n_, 0.0F);
+    return softmax_row(out, out, seen, scale_ * kLog2E);
   }
 
   void forward(const Head<float>& head, Index query) {
@@ -84,6 +87,7 @@ class RowAttention {
   Index n_;  // keys
   Index d_;  // the head size
   float scale_;
+  bool causal_;
   Scratch scratch_;
   float* p_ = scratch_.take(1, n_).data;
   float* ds_ = scratch_.take(1, n_).data;
