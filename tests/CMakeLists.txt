@@ -21,8 +21,8 @@ endif()
 add_library(test_cases OBJECT
   support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp gradient_reducer_test.cpp
   image_sets_test.cpp images_test.cpp layers_test.cpp limits_test.cpp mistakes_test.cpp models_test.cpp ops_test.cpp
-  low_precision_ops_test.cpp stored_precision_test.cpp
-  optimizer_test.cpp precision_test.cpp pretrained_test.cpp trainer_test.cpp
+  encoder_ops_test.cpp low_precision_ops_test.cpp stored_precision_test.cpp
+  encoders_test.cpp optimizer_test.cpp precision_test.cpp pretrained_test.cpp trainer_test.cpp
   changes_test.cpp meaning_test.cpp task_test.cpp token_merging_test.cpp token_merging_ops_test.cpp)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -40,13 +40,13 @@ endif()
 catch_discover_tests(vit_tests TEST_SPEC "~[accelerator]"
                      PROPERTIES SKIP_REGULAR_EXPRESSION "${only_skips}" TIMEOUT 300)
 
-add_test(NAME "attention on the CPU in bf16" COMMAND vit_tests "attention matches*,attention takes*,attention survives*,attention adds*")
+add_test(NAME "attention on the CPU in bf16" COMMAND vit_tests "attention matches*,attention takes*,attention survives*,attention adds*,causal attention*,rope *")
 set_tests_properties("attention on the CPU in bf16" PROPERTIES SKIP_REGULAR_EXPRESSION "${only_skips}"
   ENVIRONMENT VIT_TEST_PRECISION=bf16)
 
 if(VIT_CPU STREQUAL "all")
   target_sources(vit_tests PRIVATE dispatch_test.cpp)
-  set(files dispatch ops low_precision_ops token_merging_ops precision stored_precision)
+  set(files dispatch ops encoder_ops low_precision_ops token_merging_ops precision stored_precision)
   list(TRANSFORM files REPLACE ".+" "[#\\0_test]")
   list(JOIN files "," files)
   foreach(cap IN ITEMS baseline avx2 avxvnni avx512vnni avx512bf16)

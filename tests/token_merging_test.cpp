@@ -122,7 +122,7 @@ TEST_CASE("a merging model equals one that keeps copies of the merged tokens", "
 
 TEST_CASE("merging identical patches changes nothing", "[device]") {
   VisionTransformer model = random_model(merging_config(Pooling::class_and_mean, 2));
-  model.stem().tokens.positions().value().zero();
+  model.stem().tokens.positions().value().value().zero();
   const Tensor image = Tensor::full({1, 2, 24, 24}, 0.5F);
   const Tensor features = model.forward_features(image);
   const Tensor logits = model.forward(image);

@@ -13,11 +13,12 @@ void for_each_patch_row(const Shape& images, Index patch, const Visit& visit) {
   const Index height = images[2];
   const Index width = images[3];
   const Index strips = height / patch;  // of an image, each a row of patches
+  const Index covered = width / patch * patch;
   parallel_for(images[0] * strips, kPassCost * channels * patch * width, [=](Range own) {
-    Index in_patches = own.begin * channels * patch * width;
+    Index in_patches = own.begin * channels * patch * covered;
     for (Index strip = own.begin; strip < own.end; ++strip) {
       const Index corner = (strip / strips * channels * height + strip % strips * patch) * width;
-      for (Index left = 0; left < width; left += patch) {
+      for (Index left = 0; left < covered; left += patch) {
         for (Index channel = 0; channel < channels; ++channel) {
           Index in_images = corner + channel * height * width + left;
           for (Index y = 0; y < patch; ++y, in_images += width, in_patches += patch)
@@ -56,6 +57,7 @@ inline Tensor patchify(const Tensor& images, Index patch) {
 
 inline Tensor unpatchify(const Tensor& patches, const Shape& shape, Index patch) {
   Tensor images = patches.empty_like(shape);
+  if (images.size() > patches.size()) images.zero();  // for the edges that no patch covers
   detail::for_each_patch_row(
       shape, patch, [to = images.data(), from = patches.data(), patch](Index pixel, Index element) {
         copy(to + pixel, from + element, patch);

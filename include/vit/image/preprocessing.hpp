@@ -29,6 +29,7 @@ struct Preprocessing {
   /// By channel: the model takes (pixel / 255 - mean) / deviation.
   std::vector<double> mean{0.485, 0.456, 0.406};
   std::vector<double> deviation{0.229, 0.224, 0.225};
+  bool resizes_floats = false;
 
   /// Pixels from 0 to 1.
   static Preprocessing plain(int channels, ResizeMode resize = ResizeMode::crop) {

@@ -51,11 +51,17 @@ class JsonValue {
   }
 
   JsonValue operator[](const std::string& key) const {
+    if (!has(key))
+      fail(place_->source, ": ", to_text(in_place_of(key, *value_).place_->path), " is missing");
+    return in_place_of(key, value_->at(key));
+  }
+
+  /// Another value, which errors will call by the name of this one's `key`.
+  JsonValue in_place_of(const std::string& key, const Json& value) const {
     constexpr std::size_t kLongestShown = 200;  // so that a huge key is not copied to all below it
     const std::string path =
         place_->path + (place_->path.empty() ? "" : ".") + key.substr(0, kLongestShown);
-    if (!has(key)) fail(place_->source, ": ", to_text(path), " is missing");
-    return {value_->at(key), place_->source, path};
+    return {value, place_->source, path};
   }
 
   std::vector<std::string> keys() const {
@@ -112,6 +118,15 @@ class JsonValue {
   template <class T>
   void read(const std::string& key, T& field) const {
     if (has(key)) field = (*this)[key].template as<T>();
+  }
+
+  /// Reads the fields that `T::for_each_field` lists, and refuses any other key.
+  template <class T>
+  void read_fields(T& object) const {
+    std::vector<std::string> known;
+    T::for_each_field(
+        object, [&](const char* name, auto& field) { read(known.emplace_back(name), field); });
+    expect_only(known);
   }
 
   /// Refuses any other key, so that a misspelt one is not silently ignored.

@@ -18,14 +18,17 @@ struct PatchWeights {
 
 namespace detail {
 
-/// How much of each of the last tokens the head sees.
+/// How much of each of the last tokens the head sees. Attention pooling counts as a mean.
 inline std::vector<float> pooled_tokens(const ViTConfig& config) {
   std::vector<float> shares(config.num_tokens());
-  if (config.pooling != Pooling::class_token)
-    std::fill(shares.begin() + config.prefix_tokens(), shares.end(),
-              1 / static_cast<float>(config.num_patches()));
-  if (config.pooling == Pooling::class_token || config.pooling == Pooling::class_and_mean)
-    shares[0] = 1;
+  if (config.pooled_tokens() <= config.prefix_tokens()) {
+    std::fill_n(shares.begin(), config.pooled_tokens(),
+                1 / static_cast<float>(config.pooled_tokens()));
+    return shares;
+  }
+  std::fill(shares.begin() + config.prefix_tokens(), shares.end(),
+            1 / static_cast<float>(config.num_patches()));
+  if (config.pooling == Pooling::class_and_mean) shares[0] = 1;
   return shares;
 }
 

@@ -87,15 +87,12 @@ inline Preset find_preset(const JsonValue& name) {
 /// Reads "transformer_config". A field that the document gives at its top too must agree.
 inline void read_fields(const JsonValue& fields, const JsonValue& document, ViTConfig& config) {
   if (fields.has("mlp_ratio")) config.mlp_dim = 0;
-  std::vector<std::string> known;
-  ViTConfig::for_each_field(config, [&]<class T>(const char* name, T& field) {
-    known.emplace_back(name);
+  ViTConfig::for_each_field(config, [&]<class T>(const char* name, T field) {
     if (fields.has(name) && document.has(name)) {
       fields[name].expect(fields[name].as<T>() == field, text(field, ", as at the top"));
     }
-    fields.read(name, field);
   });
-  fields.expect_only(known);
+  fields.read_fields(config);
 }
 
 }  // namespace detail

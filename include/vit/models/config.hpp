@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -17,9 +18,21 @@ enum class Pooling : std::uint8_t {
   mean,            ///< the mean of the patches, and then the norm
   mean_of_norms,   ///< the norm, and then the mean of the patches
   class_and_mean,  ///< DINOv2's classifier: the first and the third, side by side
+  attention,       ///< SigLIP's: the norm, and then a learned query attends over all tokens
+  distilled,       ///< DeiT's: the class token and the one register, with a classifier each
 };
-constexpr std::array<std::string_view, 4> names_of(Pooling /*type*/) {
-  return {"class_token", "mean", "mean_of_norms", "class_and_mean"};
+constexpr std::array<std::string_view, 6> names_of(Pooling /*type*/) {
+  return {"class_token", "mean", "mean_of_norms", "class_and_mean", "attention", "distilled"};
+}
+
+/// The 2-D rotary position embedding of the patches.
+enum class RopeKind : std::uint8_t {
+  none,
+  dinov3,  ///< of their centres, from -1 to 1; a pair is half a head apart
+  eva,     ///< of their row and column numbers; a pair is adjacent
+};
+constexpr std::array<std::string_view, 3> names_of(RopeKind /*type*/) {
+  return {"none", "dinov3", "eva"};
 }
 
 /// A Vision Transformer's shape. The defaults are ViT-Base/16.
@@ -41,6 +54,18 @@ struct ViTConfig {
   int registers = 0;       ///< further learned tokens, after the class token
   Pooling pooling = Pooling::class_token;
   bool pre_norm = false;  ///< CLIP's form: a norm before the blocks, in place of the patches' bias
+  Activation activation = Activation::gelu;
+  bool gated_mlp = false;       ///< the activation gates a second projection; with SiLU, SwiGLU
+  bool mlp_norm = false;        ///< a LayerNorm after that gate
+  bool attention_norm = false;  ///< a LayerNorm before attention's projection
+  bool class_token = true;
+  bool position_table = true;
+  RopeKind rope = RopeKind::none;
+  double rope_theta = 100;   ///< RoPE's frequencies fall from 1 toward 1 / this
+  int rope_grid = 0;         ///< `RopeKind::eva` scales rows and columns to so many; 0 leaves them
+  int projection_dim = 0;    ///< CLIP's linear map from the pooled tokens to the embedding
+  bool cosine_head = false;  ///< the classifier sees the embedding scaled to length 1
+  bool drops_edges = false;  ///< the patches need not fill the image; the rest is ignored
 
   static constexpr int kMostBlocks = 1024;
   /// Of any other whole number here, and of the tokens.
@@ -72,6 +97,24 @@ struct ViTConfig {
     visit("registers", config.registers);
     visit("pooling", config.pooling);
     visit("pre_norm", config.pre_norm);
+    for_each_variant(config, visit);
+  }
+
+  /// The same for the fields in which the later encoders differ from a plain ViT.
+  template <class Config, class Visit>
+  static void for_each_variant(Config& config, const Visit& visit) {
+    visit("activation", config.activation);
+    visit("gated_mlp", config.gated_mlp);
+    visit("mlp_norm", config.mlp_norm);
+    visit("attention_norm", config.attention_norm);
+    visit("class_token", config.class_token);
+    visit("position_table", config.position_table);
+    visit("rope", config.rope);
+    visit("rope_theta", config.rope_theta);
+    visit("rope_grid", config.rope_grid);
+    visit("projection_dim", config.projection_dim);
+    visit("cosine_head", config.cosine_head);
+    visit("drops_edges", config.drops_edges);
   }
 
   ImageSize input_size() const { return {image_size, image_width != 0 ? image_width : image_size}; }
@@ -84,12 +127,15 @@ struct ViTConfig {
     return {input_size().height / patch_size, input_size().width / patch_size};
   }
   Index num_patches() const { return grid().height * grid().width; }
-  Index prefix_tokens() const { return 1 + registers; }
+  Index prefix_tokens() const { return (class_token ? 1 : 0) + registers; }
   Index num_tokens() const { return prefix_tokens() + num_patches(); }
-  /// The width of what the head sees.
-  Index feature_dim() const {
-    return Index{pooling == Pooling::class_and_mean ? 2 : 1} * embed_dim;
+  /// How many of the first tokens the pooling reads.
+  Index pooled_tokens() const {
+    return pooling == Pooling::class_token ? 1 : pooling == Pooling::distilled ? 2 : num_tokens();
   }
+  Index pooled_dim() const { return Index{pooling == Pooling::class_and_mean ? 2 : 1} * embed_dim; }
+  /// The width of the embedding.
+  Index feature_dim() const { return projection_dim != 0 ? projection_dim : pooled_dim(); }
   Index hidden_dim() const { return mlp_dim != 0 ? mlp_dim : mlp_width(embed_dim, mlp_ratio); }
 
   /// Every reason why no model can be built from this config.
@@ -101,7 +147,8 @@ struct ViTConfig {
     for_each_field(*this, [&]<class T>(std::string_view name, T value) {
       if constexpr (std::is_same_v<T, int>) {
         const bool may_be_zero = name == "mlp_dim" || name == "num_classes" ||
-                                 name == "image_width" || name == "registers";
+                                 name == "image_width" || name == "registers" ||
+                                 name == "rope_grid" || name == "projection_dim";
         const int least = may_be_zero ? 0 : 1;
         const int most = name == "depth" ? kMostBlocks : kLargestSize;
         check(value >= least && value <= most, name, " must be between ", least, " and ", most,
@@ -115,22 +162,34 @@ struct ViTConfig {
           drop_path);
     check(layer_norm_eps >= 1e-30 && layer_norm_eps < 1,
           "layer_norm_eps must be between 1e-30 and 1, not ", layer_norm_eps);
+    check(rope_theta >= 1 && rope_theta <= 1e12, "rope_theta must be between 1 and 1e12, not ",
+          rope_theta);
+    check(gated_mlp || !mlp_norm, "mlp_norm needs gated_mlp");
+    check(class_token || (pooling != Pooling::class_token && pooling != Pooling::class_and_mean &&
+                          pooling != Pooling::distilled),
+          "the pooling ", pooling, " needs class_token");
+    check(pooling != Pooling::distilled || (registers == 1 && projection_dim == 0 && !cosine_head),
+          "the pooling distilled needs one register, and no projection_dim or cosine_head");
     if (!found.empty()) return found;
 
     const double hidden = mlp_dim != 0 ? mlp_dim : embed_dim * mlp_ratio;
     check(hidden >= 1 && hidden <= kLargestSize, "mlp_ratio ", mlp_ratio, " gives an MLP of width ",
           hidden);
-    check(image_size % patch_size == 0, "image_size ", image_size,
-          " is not divisible by patch_size ", patch_size);
-    check(image_width % patch_size == 0, "image_width ", image_width,
-          " is not divisible by patch_size ", patch_size);
+    for (const auto& [name, side] :
+         {std::pair{"image_size ", image_size}, {"image_width ", image_width}}) {
+      check(side % patch_size == 0 || (drops_edges && side > patch_size), name, side,
+            " is not divisible by patch_size ", patch_size);
+    }
     check(embed_dim % num_heads == 0, "embed_dim ", embed_dim, " is not divisible by num_heads ",
           num_heads);
+    check(rope == RopeKind::none || embed_dim % (4 * num_heads) == 0,
+          "RoPE needs a head size that is a multiple of 4, not ", embed_dim / num_heads);
     check(num_tokens() <= kLargestSize, num_tokens(), " tokens are more than the limit of ",
           kLargestSize);
     const double patch = 1.0 * in_channels * patch_size * patch_size;
-    const double weights =
-        embed_dim * (patch + num_classes + depth * (4.0 * embed_dim + 2 * hidden));
+    const double block = 4.0 * embed_dim + (gated_mlp ? 3 : 2) * hidden;
+    const double weights = embed_dim * (patch + projection_dim + depth * block) +
+                           1.0 * num_classes * std::max(embed_dim, projection_dim);
     check(!(weights > kMostParameters), weights, " weights are more than the limit of 2^35");
     return found;
   }
@@ -148,9 +207,14 @@ struct ViTConfig {
     if (c.image_width != 0) out << c.image_width << " by ";
     out << c.image_size << " px, patch " << c.patch_size << ", width " << c.embed_dim << ", depth "
         << c.depth << ", heads " << c.num_heads << ", MLP " << c.hidden_dim();
+    if (c.gated_mlp) out << ", gated";
+    if (c.activation != Activation::gelu) out << ", " << c.activation;
+    if (c.rope != RopeKind::none) out << ", RoPE";
+    if (!c.class_token) out << ", no class token";
     if (c.layer_scale > 0) out << ", LayerScale";
     if (c.registers > 0) out << ", " << c.registers << " registers";
     if (c.pooling != Pooling::class_token) out << ", pooling " << c.pooling;
+    if (c.projection_dim > 0) out << ", projected to " << c.projection_dim;
     if (c.dropout > 0) out << ", dropout " << c.dropout;
     if (c.drop_path > 0) out << ", drop path " << c.drop_path;
     return out;

@@ -17,7 +17,11 @@ class Encoder final : public PerSampleLayer {
       blocks.emplace_back(config.embed_dim, config.num_heads, config.mlp_ratio, config.dropout,
                           BlockOptions{.mlp_dim = config.mlp_dim,
                                        .layer_norm_eps = config.layer_norm_eps,
-                                       .layer_scale = config.layer_scale});
+                                       .layer_scale = config.layer_scale,
+                                       .activation = config.activation,
+                                       .gated_mlp = config.gated_mlp,
+                                       .mlp_norm = config.mlp_norm,
+                                       .attention_norm = config.attention_norm});
     }
     set_dropout(config.dropout, config.drop_path);
   }
@@ -27,6 +31,13 @@ class Encoder final : public PerSampleLayer {
     const int last = static_cast<int>(blocks.size()) - 1;
     for (int i = 0; i <= last; ++i)
       blocks[i].set_dropout(dropout, drop_path * i / std::max(last, 1));
+  }
+
+  /// Gives every block's attention a rotary position embedding, or a causal mask.
+  void set_attention(const Rope& rope, bool causal = false) {
+    context_ = {rope, causal};
+    on_precision();
+    note_change();
   }
 
   using Layer::forward;
@@ -89,6 +100,11 @@ class Encoder final : public PerSampleLayer {
       members.add("blocks." + std::to_string(i), blocks[i]);
   }
 
+  /// It is called for a new device too.
+  void on_precision() override {
+    if (Tensor& table = context_.rope.table; table.defined()) table = table.to(device());
+  }
+
  private:
   /// What it takes to run a block again.
   struct BlockInput {
@@ -112,7 +128,7 @@ class Encoder final : public PerSampleLayer {
       if (again) saved.inputs.push_back({x, queries, tape.dropout_sites(), {}});
       using enum Tape::Mode;
       const auto mode = tape.in_mode(i < saved.frozen ? paused : again ? deferred : saving);
-      x = blocks[i].forward(x, queries, tape);
+      x = blocks[i].forward(x, queries, tape, context_);
       if (again) saved.inputs.back().last_mask = x.mask;
     }
     tape.save(std::move(saved));
@@ -127,15 +143,15 @@ class Encoder final : public PerSampleLayer {
     for (std::size_t i = 0; i < blocks.size(); ++i) {
       const Index queries = i + 1 == blocks.size() && prefix_only ? num_queries : x.count();
       merger.begin_block(merging.merges.at(i), blocks[i].device());
-      x = blocks[i].forward(x, queries, tape, &merger);
+      x = blocks[i].forward(x, queries, tape, {.merger = &merger});
     }
     // A mean over the unmerged tokens is the size-weighted mean of the merged ones.
     return prefix_only ? x : merger.unmerge(x);
   }
 
-  static void recompute(const TransformerBlock& block, const BlockInput& input, Tape& tape) {
+  void recompute(const TransformerBlock& block, const BlockInput& input, Tape& tape) const {
     const auto same_masks = tape.rewound(input.dropout_sites);
-    const DropoutMask mask = block.forward(input.tokens, input.num_queries, tape).mask;
+    const DropoutMask mask = block.forward(input.tokens, input.num_queries, tape, context_).mask;
     require(mask.rate == input.last_mask.rate && mask.path_rate == input.last_mask.path_rate,
             "backward: dropout has changed since this tape's forward; run forward again");
   }
@@ -144,6 +160,8 @@ class Encoder final : public PerSampleLayer {
     const auto is_frozen = [](const Layer& block) { return block.is_frozen(); };
     return std::find_if_not(blocks.begin(), blocks.end(), is_frozen) - blocks.begin();
   }
+
+  AttentionContext context_;
 };
 
 /// True if token merging is on anywhere in the model.

@@ -42,8 +42,18 @@ struct ModelDescription {
   ViTConfig config{.dropout = 0};  ///< at the size of the stored position table
   ModelInfo info{};
   ImageSize input_size{};
-  bool qkv_bias = true;
+  /// A block's biases that the files lack, such as "attn.k". They are loaded as zeros.
+  std::vector<std::string> absent_biases{};
   bool int8_weights = false;
+
+  void drop_qkv_bias() { absent_biases = {"attn.q", "attn.k", "attn.v"}; }
+
+  /// The home libraries take any size, and their convolution ignores what the patches leave.
+  void set_input_size(ImageSize size) {
+    input_size = size;
+    config.drops_edges |= config.patch_size > 0 && (size.height % config.patch_size != 0 ||
+                                                    size.width % config.patch_size != 0);
+  }
 };
 
 /// A whole model, which goes from an image file to scores and saves itself. The `Trainer` reaches

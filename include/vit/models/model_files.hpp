@@ -1,9 +1,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "vit/core/device.hpp"
+#include "vit/core/function_ref.hpp"
 #include "vit/io/file.hpp"
 
 namespace vit {
@@ -17,6 +20,22 @@ inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
 /// The bytes of a model folder's files, by their names.
 using FilesInMemory = std::map<std::string, std::string_view>;
+
+/// Gives the path of a model's file, or nothing if it has none of that name.
+using FetchFile = FunctionRef<std::optional<Path>(const std::string&)>;
+
+/// Asks for each file that is needed of the model with this name, as `fetch_model_files` does.
+using FetchFiles = void (*)(const std::string& model, FetchFile);
+
+struct LoadOptions {
+  /// By default fp32, or int8 for an int8 folder on a device that computes in it. On the CPU, a
+  /// lower precision keeps no fp32 copy of the weights that it rounds.
+  std::optional<DType> precision{};
+  Device device = Device::cpu();
+  /// Uses fp32 weights in the file's own pages, which is quicker than reading them. The file must
+  /// then not be overwritten in place while the model lives. `save` never does that.
+  bool map_weights = false;
+};
 
 /// A model's files, in a folder or in the caller's memory.
 class ModelFiles {

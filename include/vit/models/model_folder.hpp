@@ -4,11 +4,14 @@
 #include <string>
 
 #include "vit/core/api.hpp"
-#include "vit/core/function_ref.hpp"
-#include "vit/io/file.hpp"
+#include "vit/models/model_files.hpp"
 
 #ifdef VIT_DEFINE_MODELS
+#include "vit/models/families/clip.hpp"
+#include "vit/models/families/deit.hpp"
 #include "vit/models/families/dinov2.hpp"
+#include "vit/models/families/dinov3.hpp"
+#include "vit/models/families/siglip.hpp"
 #include "vit/models/families/timm.hpp"
 #include "vit/models/families/vit.hpp"
 #include "vit/models/vision_transformer.hpp"
@@ -17,13 +20,12 @@
 
 namespace vit {
 
-/// Asks for each file that `VisionTransformer::load` would read, as a downloader needs to: `fetch`
-/// gives a file's path, or nothing if the model has none of that name. A model that is not
-/// supported is refused before its weights are asked for. `model` names it in errors.
-VIT_API void fetch_model_files(const std::string& model,
-                               FunctionRef<std::optional<Path>(const std::string&)> fetch);
+/// Asks for each file that `VisionTransformer::load` would read, as a downloader needs to. A model
+/// that is not supported is refused before its weights are asked for. `model` names it in errors.
+VIT_API void fetch_model_files(const std::string& model, FetchFile fetch);
 
-/// Throws unless `file` is whole JSON or safetensors, as the `name` that was asked for says.
+/// Throws unless `file` is what the `name` that was asked for says: whole JSON or safetensors, and
+/// else at least no web page.
 VIT_API void expect_whole_model_file(const Path& file, const std::string& name);
 
 #ifdef VIT_DEFINE_MODELS
@@ -34,6 +36,13 @@ inline std::shared_ptr<Family> family_of(const JsonValue& config) {
   if (config.has("architecture")) return std::make_shared<TimmFamily>();
   const std::pair<std::string, std::shared_ptr<Family>> by_model_type[] = {
       {"vit", std::make_shared<VitFamily>()},
+      {"vit_mae", std::make_shared<MaeFamily>()},
+      {"deit", std::make_shared<DeitFamily>()},
+      {"clip", std::make_shared<ClipFamily>()},
+      {"clip_vision_model", std::make_shared<ClipFamily>()},
+      {"siglip", std::make_shared<SiglipFamily>()},
+      {"siglip_vision_model", std::make_shared<SiglipFamily>()},
+      {"dinov3_vit", std::make_shared<Dinov3Family>()},
       {"dinov2", std::make_shared<Dinov2Family>()},
       {"dinov2_with_registers", std::make_shared<Dinov2Family>()},
   };
@@ -58,7 +67,7 @@ VIT_API void VisionTransformer::write(const Path& folder, DType dtype) const {
   AtomicFile config(folder / kConfigFile);
   const bool int8 = dtype == DType::i8;
   int8 ? write_safetensors(weights, detail::int8_tensors(*this), {})
-       : write_weights(weights, *this, dtype);
+       : write_safetensors(weights, detail::timm_tensors(*this, config_), pytorch_layout(), dtype);
   const std::string json = to_text(detail::write_timm_config(config_, info(), int8), 2) + '\n';
   parse_json(json, text("cannot save ", folder));  // it must be within the limits of `load`
   config.write(json);
@@ -77,8 +86,9 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files,
   const auto family = detail::family_of(file.root());
   ModelDescription description = family->read_config(file.root());
   description.config.checked(source);
-  detail::StoredWeights weights(
-      files, [&](std::string name) { return family->tensor_name(std::move(name)); });
+  detail::StoredWeights weights(files, [&](std::string name) {
+    return family->tensor_name(std::move(name), description.config);
+  });
   family->complete(description, files, weights);
 
   // Before anything is allocated on the config's word. A smaller mismatch is told by name below.
@@ -105,30 +115,27 @@ VIT_API VisionTransformer VisionTransformer::read(const ModelFiles& files,
   };
   VisionTransformer model = outline(description.config);
   naming_the_folder([&] { model.describe(description.info); });
-  const Device device = options.device;
-  const bool stays_int8 = description.int8_weights && device.computes_in(DType::i8);
-  const DType precision = options.precision.value_or(stays_int8 ? DType::i8 : DType::f32);
-  if (device.is_host()) model.set_precision(precision);  // first, so that no fp32 copy is kept
-  detail::WeightLoader(weights, description, options.map_weights).load(model.parameters());
+  detail::load_layer(model, weights, description, options);
   naming_the_folder([&] { model.set_image_size(description.input_size); });
-  model.stem_.tokens.positions().mark_loaded();
-  if (model.precision() != DType::f32 && !description.int8_weights && files.is_on_disk())
+  model.encoder_.set_attention(rope_of(model.config_));
+  if (const auto& positions = model.stem_.tokens.positions()) positions->mark_loaded();
+  if (options.device.is_host() && model.precision() != DType::f32 && !description.int8_weights &&
+      files.is_on_disk())
     model.rounded_from_ = std::filesystem::absolute(folder);
-  model.to(device);
-  if (!device.is_host()) model.set_precision(precision);
   return model;
 }
 
 VIT_API void expect_whole_model_file(const Path& file, const std::string& name) {
   if (name.ends_with(".json")) {
     parse_json(read_file(file, kMostJsonBytes), name);
-  } else {
+  } else if (name.ends_with(".safetensors")) {
     SafetensorsFile{file};
+  } else {
+    require(!read_file(file, 1 << 26).starts_with('<'), name, " is a web page");
   }
 }
 
-VIT_API void fetch_model_files(const std::string& model,
-                               FunctionRef<std::optional<Path>(const std::string&)> fetch) {
+VIT_API void fetch_model_files(const std::string& model, FetchFile fetch) {
   const std::optional<Path> config = fetch(kConfigFile);
   if (!config) fail(model, " has no ", kConfigFile);
   const JsonFile file{InputFile(*config)};

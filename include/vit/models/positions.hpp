@@ -1,9 +1,13 @@
-/// The position table at another input size.
+/// Where the patches are: the position table at another input size, and RoPE's angles.
 #pragma once
 
-#include "vit/core/tensor.hpp"
+#include <cmath>
+#include <numbers>
+
+#include "vit/core/op_types.hpp"
 #include "vit/image/image.hpp"
 #include "vit/image/resampling.hpp"
+#include "vit/models/config.hpp"
 
 namespace vit {
 
@@ -55,5 +59,32 @@ struct PositionTable {
     }
   }
 };
+
+/// A patch's row gives the first half of a head's angles, and its column the second half.
+inline Rope rope_of(const ViTConfig& config) {
+  if (config.rope == RopeKind::none) return {};
+  const auto coordinate = [&](Index index, Index count) {
+    const auto at = static_cast<double>(index);
+    const auto of = static_cast<double>(count);
+    if (config.rope == RopeKind::dinov3) return 2 * std::numbers::pi * ((2 * at + 1) / of - 1);
+    return config.rope_grid != 0 ? at / of * config.rope_grid : at;
+  };
+  const ImageSize grid = config.grid();
+  const Index pairs = config.embed_dim / config.num_heads / 2;
+  const Index bands = pairs / 2;
+  const Tensor table = Tensor::empty({config.num_patches(), 2 * pairs});
+  for (Index pair = 0; pair < pairs; ++pair) {
+    const double frequency = std::pow(
+        config.rope_theta, -static_cast<double>(pair % bands) / static_cast<double>(bands));
+    for (Index patch = 0; patch < table.dim(0); ++patch) {
+      const double angle = frequency * (pair < bands ? coordinate(patch / grid.width, grid.height)
+                                                     : coordinate(patch % grid.width, grid.width));
+      float* row = table.data() + patch * 2 * pairs;
+      row[pair] = static_cast<float>(std::cos(angle));
+      row[pairs + pair] = static_cast<float>(std::sin(angle));
+    }
+  }
+  return {table, config.prefix_tokens(), config.rope == RopeKind::eva};
+}
 
 }  // namespace vit

@@ -14,23 +14,27 @@ namespace vit {
 class Stem final : public PerSampleLayer {
  public:
   explicit Stem(const ViTConfig& config)
-      : patches(config.image_size, config.patch_size, config.in_channels, config.embed_dim,
+      : patches(config.patch_size, config.patch_size, config.in_channels, config.embed_dim,
                 !config.pre_norm),
-        tokens(config.num_patches(), config.embed_dim, config.registers),
+        tokens(config.num_patches(), config.embed_dim, config.registers,
+               {config.class_token, config.position_table}),
         dropout(config.dropout) {
-    patches.set_image_size(config.input_size().height, config.input_size().width);
+    patches.set_image_size(config.input_size().height, config.input_size().width,
+                           config.drops_edges);
     if (config.pre_norm) norm.emplace(config.embed_dim, config.layer_norm_eps);
   }
 
   /// Goes from the input size of one config to that of another, by resampling the positions.
   void resize(const ViTConfig& from, const ViTConfig& to, PositionFilter filter) {
-    const Tensor present = tokens.positions().value().to(Device::cpu());
+    patches.set_image_size(to.input_size().height, to.input_size().width, to.drops_edges);
+    const std::optional<Parameter>& positions = tokens.positions();
+    if (!positions) return;
+    const Tensor present = positions->value().to(Device::cpu());
     const bool untrained_since = first_positions.values.defined() &&
                                  std::memcmp(first_positions.resampled(from.grid(), filter).raw(),
                                              present.raw(), present.bytes()) == 0;
     if (!untrained_since) first_positions = {present.clone(), from.grid()};
-    patches.set_image_size(to.input_size().height, to.input_size().width);
-    tokens.positions().replace(first_positions.resampled(to.grid(), filter));
+    positions->replace(first_positions.resampled(to.grid(), filter));
   }
 
   PatchEmbedding patches;

@@ -41,6 +41,13 @@ inline std::string without_wrappers(const std::string& stored_name) {
   return name.substr(1);
 }
 
+inline bool is_same_but_for_leading_ones(const Shape& a, const Shape& b) {
+  const auto start = [](const Shape& shape) {
+    return std::find_if(shape.begin(), shape.end(), [](Index size) { return size != 1; });
+  };
+  return std::equal(start(a), a.end(), start(b), b.end());
+}
+
 class StoredWeights {
  public:
   struct Stored {
@@ -56,7 +63,7 @@ class StoredWeights {
     }
     Tensor map() const {
       Tensor mapped = file->map(name);
-      return mapped.defined() ? mapped : read();
+      return mapped.defined() ? mapped.reshape(shape) : read();
     }
   };
 
@@ -90,12 +97,27 @@ class StoredWeights {
     return total;
   }
 
-  /// Hands over a tensor, which must have this shape.
+  /// The first size of a matrix, such as a classifier's, that no config describes.
+  int rows(const std::string& name) const {
+    const Stored& stored = find(name);
+    require(stored.shape.rank() == 2, folder_, ": the tensor ", to_text(stored.name),
+            " has the shape ", stored.shape);
+    return static_cast<int>(std::min<Index>(stored.shape[0], std::numeric_limits<int>::max()));
+  }
+
+  /// Leaves out the tensors whose names start so.
+  void drop(std::string_view prefix) {
+    std::erase_if(tensors_, [&](const auto& item) { return item.first.starts_with(prefix); });
+  }
+
+  /// Hands over a tensor, which must have this shape but for leading sizes of 1.
   Stored take(const std::string& name, const Shape& shape) {
     Stored stored = find(name);
-    require(stored.shape == shape, stored.file->path(), " is of another model: its ", stored.name,
-            " has the shape ", stored.shape, ", not ", shape);
+    require(is_same_but_for_leading_ones(stored.shape, shape), stored.file->path(),
+            " is of another model: its ", stored.name, " has the shape ", stored.shape, ", not ",
+            shape);
     tensors_.erase(name);
+    stored.shape = shape;
     return stored;
   }
 

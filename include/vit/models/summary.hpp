@@ -79,8 +79,13 @@ inline ModelSummary summarize(const ViTConfig& config) {
   if (stem.norm) add("norm_pre", tokens, *stem.norm, tokens[0]);
   for (int i = 0; i < config.depth; ++i)
     add(text("blocks.", i), tokens, model.encoder().blocks[i], tokens[0]);
-  add("norm", {config.feature_dim()}, model.final_norm(), 1);
-  if (config.num_classes > 0) add("head", {config.num_classes}, model.head(), 1);
+  const Head& head = model.whole_head();
+  add("norm", {config.pooled_dim()}, head.norm, 1);
+  if (config.pooling == Pooling::attention)
+    add("attn_pool", {config.pooled_dim()}, head.pooling(), tokens[0]);
+  if (head.projection) add("projection", {config.feature_dim()}, *head.projection, 1);
+  if (head.classifier) add("head", {config.num_classes}, *head.classifier, 1);
+  if (head.second_classifier) add("head_dist", {config.num_classes}, *head.second_classifier, 1);
 
   summary.trainable_parameters = summary.total_parameters;
   summary.memory_fp32_bytes = 4 * summary.total_parameters;

@@ -18,16 +18,6 @@
 
 namespace vit {
 
-struct LoadOptions {
-  /// By default fp32, or int8 for an int8 folder on a device that computes in it. On the CPU, a
-  /// lower precision keeps no fp32 copy of the weights that it rounds.
-  std::optional<DType> precision{};
-  Device device = Device::cpu();
-  /// Uses fp32 weights in the file's own pages, which is quicker than reading them. The file must
-  /// then not be overwritten in place while the model lives. `save` never does that.
-  bool map_weights = false;
-};
-
 /// The Vision Transformer of Dosovitskiy et al.: a stem, an encoder and a head, from images
 /// [B, C, H, W] to logits [B, classes], or with no head to embeddings. It is final because `save`
 /// tells timm that the weights are those of exactly this architecture.
@@ -39,7 +29,8 @@ class VisionTransformer final : public ImageModel {
   VIT_API VisionTransformer(VisionTransformer&&) noexcept;
   VIT_API VisionTransformer& operator=(VisionTransformer&&) noexcept;
 
-  /// Opens a folder that `save` wrote, or one of timm's or of transformers' (ViT and DINOv2).
+  /// Opens a folder that `save` wrote, or one of timm's or of transformers'. Of CLIP and SigLIP it
+  /// takes the image tower.
   static VisionTransformer load(const Path& folder, const LoadOptions& options = {}) {
     return read(ModelFiles(folder), options);
   }
@@ -78,9 +69,14 @@ class VisionTransformer final : public ImageModel {
   /// Makes the model take another size, by resampling its position table.
   VIT_API void set_image_size(ImageSize size);
 
-  /// Puts a head of zeros for these classes in place of any old one. `Pooling::class_and_mean`,
-  /// which timm lacks, becomes `class_token`.
+  /// Puts a plain head of zeros for these classes in place of any old one, and of a projection.
+  /// The poolings `class_and_mean` and `distilled` become `class_token`.
   VIT_API void reset_head(std::vector<std::string> labels);
+
+  /// A head that compares the embedding with a row of `classes` [labels, feature_dim] for each
+  /// label: a logit is `scale` times their cosine, plus `bias`.
+  VIT_API void set_cosine_head(std::vector<std::string> labels, const Tensor& classes, float scale,
+                               float bias = 0);
 
   VIT_API void set_dropout(double dropout, double drop_path) override;
 
@@ -106,6 +102,7 @@ class VisionTransformer final : public ImageModel {
 
   const Stem& stem() const { return stem_; }
   const Encoder& encoder() const { return encoder_; }
+  const Head& whole_head() const { return head_; }
   const LayerNorm& final_norm() const { return head_.norm; }
 
   // The parts, to freeze or wrap them one by one.
@@ -142,6 +139,7 @@ class VisionTransformer final : public ImageModel {
   VIT_API Tensor schedule(const Tensor& images, Output output, Tape& tape) const;
   VIT_API MergeSchedule merging_for(const char* who, double share, const ViTConfig& config) const;
   VIT_API void use_merging(MergeSchedule merging);
+  VIT_API void replace_head(ViTConfig changed, std::vector<std::string> labels);
 
   Tensor run(const Tensor& images, Output output, Tape& tape) const {
     return run_forward(images, tape, [&](const Tensor& x) { return schedule(x, output, tape); });
@@ -167,10 +165,8 @@ VIT_API Tensor VisionTransformer::pass(const Tensor& images, Output output, Tape
     tokens = {stem_.forward(images, tape).detached(skips_stem)};
   }
   // If the head reads the class token alone, the last block computes no other.
-  const bool class_token_only = output != Output::features &&
-                                config_.pooling == Pooling::class_token &&
-                                tape.attention_maps() == nullptr;
-  tokens = encoder_.forward(tokens, class_token_only ? 1 : tokens.count(), tape);
+  const bool needs_all = output == Output::features || tape.attention_maps() != nullptr;
+  tokens = encoder_.forward(tokens, needs_all ? tokens.count() : config_.pooled_tokens(), tape);
   Tensor y = head_.forward(tokens, output, tape);
   tape.save(Saved{skips_stem});
   return y;
@@ -218,6 +214,7 @@ VIT_API Tensor VisionTransformer::schedule(const Tensor& images, Output output, 
 VIT_API VisionTransformer::VisionTransformer(const ViTConfig& config)
     : config_(config.checked("VisionTransformer")), stem_(config), encoder_(config), head_(config) {
   if (detail::initialization == detail::Initialization::shapes_only) return;
+  encoder_.set_attention(rope_of(config));
   info_.labels = numbered_labels(config.num_classes);
   assume_plain_pixels(config.in_channels);
 }
@@ -257,6 +254,7 @@ VIT_API VisionTransformer VisionTransformer::clone() const {
   copy.share_info(*this);
   copy.rounded_from_ = rounded_from_;
   copy.stem_.first_positions = stem_.first_positions;
+  copy.encoder_.set_attention(rope_of(config_));
   copy.encoder_.recomputes = encoder_.recomputes;
   copy.encoder_.merging = encoder_.merging;
   if (device().is_host()) copy.set_precisions(precisions());
@@ -289,7 +287,9 @@ VIT_API void VisionTransformer::set_image_size(ImageSize size) {
   resized.set_input_size(size);
   MergeSchedule merging =
       merging_for("set_image_size", token_merging(), resized.checked("set_image_size"));
+  const Rope rope = rope_of(resized);
   stem_.resize(config_, resized, info_.position_filter);
+  encoder_.set_attention(rope);
   config_ = resized;
   use_merging(std::move(merging));
 }
@@ -301,12 +301,13 @@ VIT_API void VisionTransformer::set_token_merging(double share) {
 
 VIT_API MergeSchedule VisionTransformer::merging_for(const char* who, double share,
                                                      const ViTConfig& config) const {
-  const Index tokens = config.num_tokens();
-  const Index num_queries = config.pooling == Pooling::class_token ? 1 : tokens;
+  require(share == 0 || config.rope == RopeKind::none, who,
+          ": a model with RoPE cannot merge tokens, since each needs its own position");
   const double stem = stem_.patches.flops(config.num_patches());
   return plan_merging(who, share, config.prefix_tokens(), config.num_patches(), config.depth,
                       [&](const std::vector<Index>& merges) {
-                        return stem + encoder_.flops(tokens, num_queries, merges);
+                        return stem +
+                               encoder_.flops(config.num_tokens(), config.pooled_tokens(), merges);
                       });
 }
 
@@ -318,11 +319,33 @@ VIT_API void VisionTransformer::use_merging(MergeSchedule merging) {
 }
 
 VIT_API void VisionTransformer::reset_head(std::vector<std::string> labels) {
-  expect_alive();
   ViTConfig changed = config_;
+  changed.cosine_head = false;
+  if (!labels.empty()) changed.projection_dim = 0;  // two linear maps in a row are one
+  if (changed.pooling == Pooling::class_and_mean || changed.pooling == Pooling::distilled)
+    changed.pooling = Pooling::class_token;
+  replace_head(changed, std::move(labels));
+}
+
+VIT_API void VisionTransformer::set_cosine_head(std::vector<std::string> labels,
+                                                const Tensor& classes, float scale, float bias) {
+  const Shape expected{std::ssize(labels), config_.feature_dim()};
+  require(!labels.empty() && classes.shape() == expected && classes.dtype() == DType::f32,
+          "set_cosine_head: expected a row of fp32 for each label, ", expected, ", not ",
+          classes.dtype(), ' ', classes.shape());
+  const Backend& ops = Device::cpu().backend();
+  const Tensor weight = ops.scale(ops.l2_normalize(classes.to(Device::cpu())), scale);
+  ViTConfig changed = config_;
+  changed.cosine_head = true;
+  replace_head(changed, std::move(labels));
+  head().weight().value().copy_from(weight);
+  head().bias().value().copy_from(Tensor::full({expected[0]}, bias));
+}
+
+VIT_API void VisionTransformer::replace_head(ViTConfig changed, std::vector<std::string> labels) {
+  expect_alive();
   changed.num_classes =
       static_cast<int>(std::min<std::size_t>(labels.size(), std::numeric_limits<int>::max()));
-  if (changed.pooling == Pooling::class_and_mean) changed.pooling = Pooling::class_token;
   use_merging(merging_for("reset_head", token_merging(), changed.checked("reset_head")));
   config_ = changed;
   info_.labels = std::move(labels);

@@ -16,6 +16,28 @@ inline bool is_saved_in_int8(const Parameter& parameter) {
   return parameter.name().starts_with("blocks.") && parameter.shape().rank() == 2;
 }
 
+struct TensorPart {
+  std::string name;
+  Range rows;
+};
+
+/// The tensors in which other libraries keep a projection that is one GEMM here.
+inline std::vector<TensorPart> parts_of(const std::string& name, Index rows,
+                                        const ViTConfig& config) {
+  const std::size_t dot = std::min(name.rfind('.'), name.size());
+  const std::string layer = name.substr(0, dot);
+  const auto part = [&](const char* word, Index begin, Index end, Index of) {
+    return TensorPart{layer.substr(0, layer.rfind('.') + 1) + word + name.substr(dot),
+                      {rows * begin / of, rows * end / of}};
+  };
+  if (layer.ends_with("attn.qkv"))
+    return {part("q", 0, 1, 3), part("k", 1, 2, 3), part("v", 2, 3, 3)};
+  if (layer == "attn_pool.qkv") return {part("q", 0, 1, 3), part("kv", 1, 3, 3)};
+  if (layer.starts_with("blocks.") && layer.ends_with("mlp.fc1") && config.gated_mlp)
+    return {part("fc1_g", 0, 1, 2), part("fc1_x", 1, 2, 2)};
+  return {{name, {0, rows}}};
+}
+
 class WeightLoader {
  public:
   WeightLoader(StoredWeights& weights, const ModelDescription& model, bool map)
@@ -64,28 +86,30 @@ class WeightLoader {
   Reader reader(const Parameter& parameter) {
     const std::string& name = parameter.name();
     const Shape shape = parameter.shape();
-    if (name.ends_with("qkv.bias") && !model_.qkv_bias)
-      return [shape] { return Tensor::zeros(shape); };
-    if (name.find("attn.qkv.") != std::string::npos && !weights_.has(name))
-      return qkv_reader(name, shape);
     if (name == "pos_embed") return positions_reader(shape);
+    if (!weights_.has(name) || is_absent(name)) return parts_reader(name, shape);
     const bool map = map_ && parameter.precision() == DType::f32;
     return
         [map, stored = weights_.take(name, shape)] { return map ? stored.map() : stored.read(); };
   }
 
-  /// From three tensors.
-  Reader qkv_reader(const std::string& name, const Shape& shape) {
-    const Index width = shape[0] / 3;
-    std::vector<StoredWeights::Stored> parts;
-    for (const char letter : {'q', 'k', 'v'}) {
-      parts.push_back(weights_.take(std::string(name).replace(name.find("qkv"), 3, 1, letter),
-                                    shape.with(0, width)));
+  bool is_absent(const std::string& name) const {
+    return std::ranges::any_of(model_.absent_biases, [&](const std::string& layer) {
+      return name.starts_with("blocks.") && name.ends_with(layer + ".bias");
+    });
+  }
+
+  /// From several tensors, one below the other.
+  Reader parts_reader(const std::string& name, const Shape& shape) {
+    std::vector<std::pair<Range, StoredWeights::Stored>> stored;
+    for (const auto& [part, rows] : parts_of(name, shape[0], model_.config)) {
+      if (!is_absent(part))
+        stored.emplace_back(rows, weights_.take(part, shape.with(0, rows.size())));
     }
     return [=] {
-      Tensor all = Tensor::empty(shape);
-      for (Index i = 0; i < 3; ++i)
-        parts[i].file->read(parts[i].name, all.slice(i * width, (i + 1) * width));
+      Tensor all = shape.rank() == 1 ? Tensor::zeros(shape) : Tensor::empty(shape);
+      for (const auto& [rows, part] : stored)
+        part.file->read(part.name, all.slice(rows.begin, rows.end));
       return all;
     };
   }
@@ -94,7 +118,8 @@ class WeightLoader {
   Reader positions_reader(const Shape& shape) {
     const Index patches = model_.config.num_patches();
     const Shape found = weights_.shape("pos_embed");
-    const bool is_short = found == shape.with(1, 1 + patches) || found == shape.with(1, patches);
+    const bool is_short = found == shape.with(1, patches) ||
+                          (model_.config.class_token && found == shape.with(1, 1 + patches));
     return [=, stored = weights_.take("pos_embed", is_short ? found : shape)] {
       const Tensor given = stored.read();
       Tensor table = Tensor::zeros(shape);
@@ -110,6 +135,18 @@ class WeightLoader {
   const ModelDescription& model_;
   bool map_;
 };
+
+/// Gives a layer that has only shapes its weights, its device and its precision.
+inline void load_layer(Layer& layer, StoredWeights& weights, const ModelDescription& model,
+                       const LoadOptions& options) {
+  const Device device = options.device;
+  const bool stays_int8 = model.int8_weights && device.computes_in(DType::i8);
+  const DType precision = options.precision.value_or(stays_int8 ? DType::i8 : DType::f32);
+  if (device.is_host()) layer.set_precision(precision);  // first, so that no fp32 copy is kept
+  WeightLoader(weights, model, options.map_weights).load(layer.parameters());
+  layer.to(device);
+  if (!device.is_host()) layer.set_precision(precision);
+}
 
 /// What an int8 folder holds of a model. All else stays fp32.
 inline NamedTensors int8_tensors(const Layer& model) {

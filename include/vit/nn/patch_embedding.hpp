@@ -18,9 +18,11 @@ class PatchEmbedding : public PerSampleLayer {
     set_image_size(image_size, image_size);
   }
 
-  void set_image_size(Index height, Index width) {
+  /// With `drops_edges` the patches need not fill the image, and the rest of it is ignored.
+  void set_image_size(Index height, Index width, bool drops_edges = false) {
     for (const Index size : {height, width}) {
-      require(expect_positive("PatchEmbedding", "image_size", size) % patch_size_ == 0,
+      expect_positive("PatchEmbedding", "image_size", size);
+      require(size % patch_size_ == 0 || (drops_edges && size > patch_size_),
               "PatchEmbedding: image_size ", size, " is not divisible by patch_size ", patch_size_);
     }
     height_ = height;

@@ -22,6 +22,14 @@ struct BlockOptions {
   double drop_path = 0;  ///< stochastic depth: the chance that a sample skips a branch
   double layer_norm_eps = LayerNorm::kDefaultEps;
   double layer_scale = 0;  ///< the first value of each branch's LayerScale; 0 for none
+  Activation activation = Activation::gelu;
+  bool gated_mlp = false;       ///< see `MlpOptions`
+  bool mlp_norm = false;        ///< a LayerNorm after the gate
+  bool attention_norm = false;  ///< a LayerNorm before attention's projection
+
+  std::optional<double> eps_if(bool has_norm) const {
+    return has_norm ? std::optional(layer_norm_eps) : std::nullopt;
+  }
 };
 
 /// A pre-norm block over [B, N, D]: x += attention(norm1(x)), then x += mlp(norm2(x)).
@@ -32,10 +40,11 @@ class TransformerBlock : public PerSampleLayer {
       : dropout_(expect_rate("TransformerBlock", "dropout", dropout)),
         drop_path_(expect_rate("TransformerBlock", "drop_path", options.drop_path)),
         norm1_(expect_positive("TransformerBlock", "embed_dim", embed_dim), options.layer_norm_eps),
-        attention_(embed_dim, num_heads, dropout),
+        attention_(embed_dim, num_heads, dropout, options.eps_if(options.attention_norm)),
         norm2_(embed_dim, options.layer_norm_eps),
         mlp_(embed_dim, options.mlp_dim != 0 ? options.mlp_dim : mlp_width(embed_dim, mlp_ratio),
-             dropout, false) {
+             dropout, false,
+             {options.activation, options.gated_mlp, options.eps_if(options.mlp_norm)}) {
     if (options.layer_scale == 0) return;
     attention_scale_.emplace(embed_dim, options.layer_scale);
     mlp_scale_.emplace(embed_dim, options.layer_scale);
@@ -54,17 +63,17 @@ class TransformerBlock : public PerSampleLayer {
   using Layer::forward;
 
   /// The block as a link in a chain. If `num_queries` is less than the tokens, it may leave out all
-  /// but that many first ones, and compute nothing for the others. A `merger`, which is for
-  /// inference, merges tokens between attention and the MLP.
+  /// but that many first ones, and compute nothing for the others. The context's `merger`
+  /// merges tokens between attention and the MLP.
   Tokens forward(const Tokens& input, Index num_queries, Tape& tape,
-                 TokenMerger* merger = nullptr) const {
+                 const AttentionContext& context = {}) const {
     if (!takes_as_is(input.x)) {
       return {run_forward(input.sum(), tape,
-                          [&](const Tensor& x) { return transform_all(x, tape, merger); })};
+                          [&](const Tensor& x) { return transform_all(x, tape, context); })};
     }
     Tokens output;
     run_forward(input.x, tape, [&](const Tensor& /*x*/) {
-      output = transform(input, num_queries, tape, merger);
+      output = transform(input, num_queries, tape, context);
       return output.x.borrowed();
     });
     return output;
@@ -79,7 +88,7 @@ class TransformerBlock : public PerSampleLayer {
 
  protected:
   Tensor on_forward(const Tensor& x, Tape& tape) const override {
-    return transform_all(x, tape, nullptr);
+    return transform_all(x, tape, {});
   }
 
   Tensor on_backward(const Tensor& dy, Tape& tape) override {
@@ -114,20 +123,21 @@ class TransformerBlock : public PerSampleLayer {
     bool drops_tokens;
   };
 
-  Tensor transform_all(const Tensor& x, Tape& tape, TokenMerger* merger) const {
+  Tensor transform_all(const Tensor& x, Tape& tape, const AttentionContext& context) const {
     expect_tokens("TransformerBlock", x, attention_.embed_dim());
-    return transform({x}, x.dim(1), tape, merger).sum();
+    return transform({x}, x.dim(1), tape, context).sum();
   }
 
-  Tokens transform(const Tokens& input, Index num_queries, Tape& tape, TokenMerger* merger) const {
+  Tokens transform(const Tokens& input, Index num_queries, Tape& tape,
+                   const AttentionContext& context) const {
     const Normalized first = norm1_.forward(input, tape, attention_.operand_type());
-    Tensor branch = attention_.forward(first.y, num_queries, tape, merger);
+    Tensor branch = attention_.forward(first.y, num_queries, tape, context);
     if (attention_scale_) branch = attention_scale_->forward(branch, tape);
     const bool drops_tokens = branch.dim(1) < input.count();
     Tensor x = drops_tokens ? branch.backend().first_tokens(first.sum, branch.dim(1)) : first.sum;
     const DropoutMask attention_mask = dropout_mask(tape, dropout_, drop_path_);
     Tokens middle{std::move(x), std::move(branch), attention_mask};
-    if (merger != nullptr) middle = merger->merge(std::move(middle));
+    if (context.merger != nullptr) middle = context.merger->merge(std::move(middle));
 
     Normalized second = norm2_.forward(std::exchange(middle, {}), tape, mlp_.operand_type());
     branch = mlp_.forward(second.y, tape);

@@ -11,6 +11,9 @@ namespace vit {
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 
+/// The metadata by which transformers knows that it can read a file.
+inline Metadata pytorch_layout() { return {{"format", "pt"}}; }
+
 inline NamedTensors named_weights(const Layer& model, const std::string& prefix = "") {
   NamedTensors weights;
   for (const Parameter& parameter : model.parameters()) {
@@ -20,14 +23,9 @@ inline NamedTensors named_weights(const Layer& model, const std::string& prefix 
   return weights;
 }
 
-inline void write_weights(AtomicFile& file, const Layer& model, DType dtype) {
-  write_safetensors(file, named_weights(model), {{"format", "pt"}},
-                    dtype);  // "pt": PyTorch's layouts
-}
-
 inline void save_weights(const Layer& model, const Path& path, DType dtype = DType::f32) {
   AtomicFile file(path);
-  write_weights(file, model, dtype);
+  write_safetensors(file, named_weights(model), pytorch_layout(), dtype);
   file.commit();
 }
 

@@ -43,7 +43,8 @@ inline std::optional<int> block_number(std::string_view name) {
 
 inline bool is_weight_matrix(const Parameter& parameter) {
   return parameter.shape().rank() > 1 && !parameter.name().ends_with("_token") &&
-         !parameter.name().ends_with("pos_embed");
+         !parameter.name().ends_with("pos_embed") &&
+         !parameter.name().ends_with("attn_pool.latent");
 }
 
 }  // namespace detail

@@ -5,8 +5,6 @@
 
 namespace vit::detail {
 
-using FetchFile = FunctionRef<std::optional<Path>(const std::string&)>;
-
 /// Checkpoints that share a config format and tensor names. model_folder.hpp lists the families.
 struct Family {
   virtual ~Family() = default;
@@ -14,17 +12,28 @@ struct Family {
   /// Reads `config.json`, and refuses any setting that vit cannot run.
   virtual ModelDescription read_config(const JsonValue& document) const = 0;
 
-  /// timm's name for a stored tensor, or an empty one to leave it out. Q, K and V may be apart, as
-  /// "attn.q" and so on.
-  virtual std::string tensor_name(std::string name) const = 0;
+  /// The name here of a stored tensor, or an empty one to leave it out. It may be one of the parts
+  /// that `parts_of` lists, such as "attn.q".
+  virtual std::string tensor_name(std::string name, const ViTConfig& config) const = 0;
 
   /// Adds what only the tensors or other files tell.
   virtual void complete(ModelDescription& /*model*/, const ModelFiles& /*files*/,
-                        const StoredWeights& /*weights*/) const {}
+                        StoredWeights& /*weights*/) const {}
 
   /// Asks for the files that `complete` would read.
   virtual void fetch_other_files(FetchFile /*fetch*/) const {}
 };
+
+/// Parts of a tensor's name, the old and then the new, to be replaced in this order.
+using Renames = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+
+inline std::string renamed(std::string name, Renames renames) {
+  for (const auto& [theirs, ours] : renames) {
+    if (const std::size_t at = name.find(theirs); at != std::string::npos)
+      name.replace(at, theirs.size(), ours);
+  }
+  return name;
+}
 
 /// A size that is a number, or a list of the height and the width.
 inline ImageSize read_size(const JsonValue& size) {

@@ -20,7 +20,10 @@ inline Json processor_defaults(std::string_view type) {
   };
   if (is("ViT")) return kind(224, false, false, 2, 0.5, 0.5);
   if (is("DeiT")) return kind(256, false, true, 3, 0.5, 0.5);
-  if (is("Bit"))
+  if (is("Siglip")) return kind(224, false, false, 3, 0.5, 0.5);
+  if (is("DINOv3ViT"))
+    return kind(224, false, false, 2, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225});
+  if (is("Bit") || is("CLIP"))
     return kind(224, true, true, 3, {0.48145466, 0.4578275, 0.40821073},
                 {0.26862954, 0.26130258, 0.27577711});
   return nullptr;
@@ -83,6 +86,7 @@ inline void read_preprocessor(const JsonValue& given, const Path& path,
   const JsonValue settings(merged, text(path));
   settings.expect_if_given("do_resize", true);
   settings.expect_if_given("do_pad", false);
+  settings.expect_if_given("use_square_size", false);
 
   constexpr Filter kPillowsNumbers[] = {Filter::nearest, Filter::lanczos, Filter::bilinear,
                                         Filter::bicubic};
@@ -91,20 +95,30 @@ inline void read_preprocessor(const JsonValue& given, const Path& path,
                               "0 to 3: nearest, Lanczos, bilinear or bicubic");
   Preprocessing preprocessing{.filter = kPillowsNumbers[resample],
                               .centring = Centring::transformers};
-  model.input_size = read_geometry(settings, preprocessing);
+  preprocessing.resizes_floats = type.starts_with("DINOv3ViT");
+  model.set_input_size(read_geometry(settings, preprocessing));
   read_normalization(settings, model.config.in_channels, preprocessing);
   model.info.preprocessing = preprocessing;
 }
 
+inline Activation read_activation(const JsonValue& name) {
+  using enum Activation;
+  constexpr std::pair<std::string_view, Activation> kNames[] = {
+      {"gelu", gelu},          {"gelu_pytorch_tanh", gelu_tanh},
+      {"gelu_new", gelu_tanh}, {"quick_gelu", quick_gelu},
+      {"silu", silu},          {"swish", silu}};
+  for (const auto& [known, activation] : kNames) {
+    if (name.as<std::string>() == known) return activation;
+  }
+  name.expect(false, R"("gelu", "gelu_pytorch_tanh", "quick_gelu" or "silu")");
+  return gelu;
+}
+
 /// Reads the keys that all these families have. `config` holds a family's defaults for them.
 inline ModelDescription read_transformers_config(const JsonValue& document, ViTConfig config) {
-  document.expect_if_given("hidden_act", "gelu");
-  document.expect_if_given("use_swiglu_ffn", false);
   document.expect_if_given("apply_layernorm", true);
   document.expect_if_given("pruned_heads", Json::object());
-  document.expect_if_given("quantization_config", nullptr);
   document.expect_if_given("is_causal", false);
-  document.expect_if_given("transformers_weights", "model.safetensors");
 
   ModelDescription model;
   if (document.gives("patch_size")) config.patch_size = read_patch_size(document["patch_size"]);
@@ -120,25 +134,14 @@ inline ModelDescription read_transformers_config(const JsonValue& document, ViTC
   document.read("num_hidden_layers", config.depth);
   document.read("num_attention_heads", config.num_heads);
   document.read("hidden_dropout_prob", config.dropout);
-  document.read("qkv_bias", model.qkv_bias);
+  if (config.mlp_dim != 0) config.mlp_dim = document.value_or("intermediate_size", config.mlp_dim);
+  if (document.gives("hidden_act")) config.activation = read_activation(document["hidden_act"]);
+  if (!document.value_or("qkv_bias", true)) model.drop_qkv_bias();
   config.layer_norm_eps = document.value_or("layer_norm_eps", config.layer_norm_eps);
   config.num_classes = 0;  // only the tensors tell whether there is a head
   model.config = config;
-  if (document.gives("id2label")) model.info.labels = read_labels(document["id2label"]);
   model.info.position_filter = PositionFilter::plain;
-  model.info.problem_type = document.value_or("problem_type", ProblemType::single_label);
   return model;
-}
-
-/// Parts of a tensor's name, theirs and then timm's, to be replaced in this order.
-using Renames = std::initializer_list<std::pair<std::string_view, std::string_view>>;
-
-inline std::string renamed(std::string name, Renames renames) {
-  for (const auto& [theirs, ours] : renames) {
-    if (const std::size_t at = name.find(theirs); at != std::string::npos)
-      name.replace(at, theirs.size(), ours);
-  }
-  return name;
 }
 
 /// A model with a head keeps its backbone under the attribute `backbone`.
@@ -146,6 +149,7 @@ inline std::string name_from_transformers(std::string name, std::string_view bac
   if (name.starts_with(backbone)) name.erase(0, backbone.size());
   if (name == "embeddings.mask_token" || name.starts_with("pooler.")) return "";
   return renamed(std::move(name), {{"embeddings.cls_token", "cls_token"},
+                                   {"embeddings.register_tokens", "reg_token"},
                                    {"embeddings.position_embeddings", "pos_embed"},
                                    {"embeddings.patch_embeddings.projection.", "patch_embed.proj."},
                                    {"encoder.layer.", "blocks."},
@@ -162,27 +166,40 @@ inline std::string name_from_transformers(std::string name, std::string_view bac
                                    {"attention.k_proj.", "attn.k."},
                                    {"attention.v_proj.", "attn.v."},
                                    {"attention.o_proj.", "attn.proj."},
+                                   {"layer_scale1.lambda1", "ls1.gamma"},
+                                   {"layer_scale2.lambda1", "ls2.gamma"},
+                                   {"mlp.gate_proj.", "mlp.fc1_g."},
+                                   {"mlp.up_proj.", "mlp.fc1_x."},
+                                   {"mlp.down_proj.", "mlp.fc2."},
                                    {"intermediate.dense.", "mlp.fc1."},
                                    {"output.dense.", "mlp.fc2."},
                                    {"classifier.", "head."}});
 }
 
 struct TransformersFamily : Family {
+  /// What `config.json` says of the layers.
+  virtual ModelDescription read_layers(const JsonValue& document) const = 0;
+
   /// The image processor's class, if its file names none.
   virtual std::string usual_processor() const = 0;
 
-  /// What the family's classifier sees of the tokens.
-  virtual Pooling classifier_pooling() const { return Pooling::class_token; }
+  /// Sets what the tensors tell of the pooling and the projection. `num_classes` is known.
+  virtual void read_head(ViTConfig& /*config*/, StoredWeights& /*weights*/) const {}
+
+  ModelDescription read_config(const JsonValue& document) const final {
+    document.expect_if_given("quantization_config", nullptr);
+    document.expect_if_given("transformers_weights", "model.safetensors");
+    ModelDescription model = read_layers(document);
+    if (document.gives("id2label")) model.info.labels = read_labels(document["id2label"]);
+    model.info.problem_type = document.value_or("problem_type", ProblemType::single_label);
+    return model;
+  }
 
   void complete(ModelDescription& model, const ModelFiles& files,
-                const StoredWeights& weights) const override {
-    if (weights.has("head.weight")) {
-      require(weights.shape("head.weight").rank() == 2, files.folder(),
-              ": the classifier's weight has the shape ", weights.shape("head.weight"));
-      model.config.num_classes = static_cast<int>(
-          std::min<Index>(weights.shape("head.weight")[0], ViTConfig::kLargestSize));
-      model.config.pooling = classifier_pooling();
-    }
+                StoredWeights& weights) const final {
+    if (weights.has("head.weight"))
+      model.config.num_classes = std::min(weights.rows("head.weight"), ViTConfig::kLargestSize);
+    read_head(model.config, weights);
     if (model.info.labels.empty() || model.config.num_classes == 0)
       model.info.labels = numbered_labels(model.config.num_classes);
     const std::string usual_type = usual_processor();

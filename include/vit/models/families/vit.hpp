@@ -1,4 +1,4 @@
-/// transformers' ViT.
+/// transformers' ViT, and the encoder of ViT-MAE with no masking.
 #pragma once
 
 #include "vit/models/families/transformers.hpp"
@@ -6,16 +6,20 @@
 namespace vit::detail {
 
 struct VitFamily : TransformersFamily {
-  ModelDescription read_config(const JsonValue& document) const override {
-    ModelDescription model =
-        read_transformers_config(document, {.dropout = 0, .layer_norm_eps = 1e-12});
-    model.config.mlp_dim = document.value_or("intermediate_size", 3072);
-    return model;
+  ModelDescription read_layers(const JsonValue& document) const override {
+    return read_transformers_config(document,
+                                    {.dropout = 0, .mlp_dim = 3072, .layer_norm_eps = 1e-12});
   }
-  std::string tensor_name(std::string name) const override {
+  std::string tensor_name(std::string name, const ViTConfig& /*config*/) const override {
     return name_from_transformers(std::move(name), "vit.");
   }
   std::string usual_processor() const override { return "ViTImageProcessor"; }
+};
+
+struct MaeFamily : VitFamily {
+  std::string tensor_name(std::string name, const ViTConfig& config) const override {
+    return name.starts_with("decoder.") ? "" : VitFamily::tensor_name(std::move(name), config);
+  }
 };
 
 }  // namespace vit::detail
