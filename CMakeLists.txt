@@ -50,6 +50,7 @@ endif()
 include(cmake/cuda.cmake)
 include(cmake/distributed.cmake)
 include(cmake/hub.cmake)
+include(cmake/text.cmake)
 add_subdirectory(bindings/c)
 
 if(VIT_BUILD_EXAMPLES)

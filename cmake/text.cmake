@@ -1,6 +1,6 @@
 # vit::text is vit::compiled with text. Without SentencePiece and utf8proc it cannot tokenize.
 
-add_library(vit_text STATIC)
+add_library(vit_text STATIC src/text/text_encoder.cpp)
 add_library(vit::text ALIAS vit_text)
 target_link_libraries(vit_text PUBLIC vit_compiled PRIVATE "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json>")
 target_compile_definitions(vit_text PRIVATE nlohmann=vit_nlohmann)

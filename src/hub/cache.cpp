@@ -4,7 +4,6 @@
 
 #include "strings.hpp"
 #include "vit/models/model_files.hpp"
-#include "vit/models/model_folder.hpp"
 #include "vit/nn/weights.hpp"
 
 #ifndef _WIN32
@@ -69,10 +68,10 @@ void HubCache::mark_absent(const std::string& commit, const std::string& file) c
   os::open(root_ / ".no_exist" / commit / file, "w");
 }
 
-std::string HubCache::what_is_missing(const std::string& commit) const {
+std::string HubCache::what_is_missing(const std::string& commit, FetchFiles files) const {
   if (commit.empty()) return "it was never downloaded in full";
   try {
-    fetch_model_files(name_.text(), [&](const std::string& file) { return find(commit, file); });
+    files(name_.text(), [&](const std::string& file) { return find(commit, file); });
     return "";
   } catch (const Error& error) {
     return error.what();

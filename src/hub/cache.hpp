@@ -2,6 +2,7 @@
 
 #include "download.hpp"
 #include "settings.hpp"
+#include "vit/models/model_files.hpp"
 
 namespace vit::hub {
 
@@ -24,7 +25,7 @@ class HubCache {
   bool knows(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
   /// Why the snapshot is not a whole model, or nothing if it is.
-  std::string what_is_missing(const std::string& commit) const;
+  std::string what_is_missing(const std::string& commit, FetchFiles files) const;
 
   /// Waits for other threads and processes, and then holds them off for this object's life. The
   /// functions below need it.

@@ -3,14 +3,14 @@
 
 namespace vit {
 
-Path find_model(const std::string& name, DownloadObserver& observer) {
+Path find_model(const std::string& name, DownloadObserver& observer, FetchFiles files) {
   Path folder = path_of(name);
   try {
     if (std::filesystem::is_directory(folder)) return folder;
     require(!std::filesystem::exists(folder), folder,
             " is a file; a model is a folder with config.json and model.safetensors");
-    return hub::hub_model(hub::HubName::parse(name), hub::HubSettings::from_environment(),
-                          observer);
+    return hub::hub_model(hub::HubName::parse(name), hub::HubSettings::from_environment(), observer,
+                          files);
   } catch (const std::filesystem::filesystem_error& error) {
     fail(error.what());
   }

@@ -15,17 +15,19 @@ using Patience = HubClient::Patience;
 
 class HubModel {
  public:
-  HubModel(const HubName& name, const HubSettings& settings, DownloadObserver& observer)
+  HubModel(const HubName& name, const HubSettings& settings, DownloadObserver& observer,
+           FetchFiles files)
       : name_(name),
         settings_(settings),
         observer_(observer),
+        files_(files),
         cache_(name, settings, observer),
         client_(name, settings, observer) {}
 
   Path folder() {
     const bool pinned = is_hash(name_.revision);
     const std::string known = pinned ? name_.revision : cache_.read_ref();
-    const std::string missing = cache_.what_is_missing(known);
+    const std::string missing = cache_.what_is_missing(known, files_);
     if (missing.empty()) cached_ = known;
     if (settings_.offline) {
       const char* reason = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";
@@ -67,14 +69,15 @@ class HubModel {
         is_plain_word(name_.revision) ? name_.revision : "revision-" + sha256(name_.revision);
     cache_.lock();
     // What an earlier try left there may be of another version.
-    if (!cache_.what_is_missing(stand_in).empty()) fs::remove_all(cache_.snapshot(stand_in));
+    if (!cache_.what_is_missing(stand_in, files_).empty())
+      fs::remove_all(cache_.snapshot(stand_in));
     return complete(stand_in);
   }
 
   /// The ref moves last, so that it never names half a model.
   Path complete(const std::string& commit) {
     try {
-      fetch_model_files(name_.text(), [&](const std::string& file) {
+      files_(name_.text(), [&](const std::string& file) {
         if (!cache_.knows(commit, file)) fetch(commit, file);
         return cache_.find(commit, file);
       });
@@ -131,6 +134,7 @@ class HubModel {
   const HubName& name_;
   const HubSettings& settings_;
   DownloadObserver& observer_;
+  FetchFiles files_;
   HubCache cache_;
   HubClient client_;
   std::string cached_;  ///< the revision's snapshot, if the cache has it whole
@@ -138,8 +142,9 @@ class HubModel {
 
 }  // namespace
 
-Path hub_model(const HubName& name, const HubSettings& settings, DownloadObserver& observer) {
-  Path folder = HubModel(name, settings, observer).folder();
+Path hub_model(const HubName& name, const HubSettings& settings, DownloadObserver& observer,
+               FetchFiles files) {
+  Path folder = HubModel(name, settings, observer, files).folder();
   observer.throw_if_cancelled();
   return folder;
 }

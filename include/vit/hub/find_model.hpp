@@ -3,7 +3,7 @@
 #include <string>
 
 #include "vit/hub/download_observer.hpp"
-#include "vit/io/file.hpp"
+#include "vit/models/model_folder.hpp"
 
 namespace vit {
 
@@ -12,7 +12,9 @@ namespace vit {
 /// UTF-8. It prints nothing, and threads and processes may ask for the same model at once.
 Path find_model(const std::string& name);
 
-/// The same, with an observer that sees the progress and may cancel.
-Path find_model(const std::string& name, DownloadObserver& observer);
+/// The same, with an observer that sees the progress and may cancel. `files` says which files
+/// are needed: `fetch_text_model_files` adds the tokenizer's.
+Path find_model(const std::string& name, DownloadObserver& observer,
+                FetchFiles files = fetch_model_files);
 
 }  // namespace vit
