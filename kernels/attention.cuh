@@ -29,6 +29,7 @@ inline AttentionProblem attention_problem(const QkvViews& qkv, const AttentionOp
           static_cast<int>(qkv.keys()),
           options.scale_for(head_size),
           check_views(qkv, options.heads),
+          options.causal,
           options.dropout,
           elements(options.key_bias)};
 }
@@ -77,7 +78,7 @@ void with_head_size(const Tensor& x, const AttentionProblem& problem, const Body
     if (x.dtype() != DType::bf16) return body.template operator()<PlainCores, kSize>();
     if constexpr (kSize > 16) {
       if (build().wgmma && head_size == kSize && problem.aligned && !problem.mask.active() &&
-          problem.key_bias == nullptr)
+          !problem.is_biased())
         return body.template operator()<GroupCores, kSize>();
     }
     body.template operator()<WarpCores, kSize>();
@@ -104,7 +105,7 @@ inline Attended attention(const QkvViews& qkv, const AttentionOptions& options) 
              x.dim(0) * options.heads * blocks);
     };
     if constexpr (!std::is_same_v<Cores, GroupCores>) {
-      if (problem.key_bias != nullptr) return run_kernel.template operator()<true>();
+      if (problem.is_biased()) return run_kernel.template operator()<true>();
     }
     run_kernel.template operator()<false>();
   });
@@ -147,15 +148,15 @@ struct AttentionWeights {
   VIT_DEVICE void operator()(Index row) const {
     const auto [sample, head] = problem.heads.divide(static_cast<int>(row / problem.queries));
     const int column = head * problem.head_size;
-    const T* q = in.q.data +
-                 (Index{sample} * problem.queries + row % problem.queries) * in.q.stride + column;
+    const Index query = row % problem.queries;
+    const T* q = in.q.data + (Index{sample} * problem.queries + query) * in.q.stride + column;
     float* scores = weights + row * problem.keys;
     for (int key = lane_index(); key < problem.keys; key += kWarp) {
       const T* k = in.k.data + (Index{sample} * problem.keys + key) * in.k.stride + column;
       float sum = 0;
       for (int i = 0; i < problem.head_size; ++i)
         sum += static_cast<float>(q[i]) * static_cast<float>(k[i]);
-      scores[key] = sum * problem.scale;
+      scores[key] = problem.causal && key > query ? -kInfinity : sum * problem.scale;
       if (problem.key_bias != nullptr)
         scores[key] += problem.key_bias[Index{sample} * problem.keys + key];
     }

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "kernels/gelu.cuh"
+#include "kernels/dropout.cuh"
 #include "kernels/reduce.cuh"
 #include "vit/core/backend.hpp"
 
@@ -63,8 +63,23 @@ inline Tensor convert(const Tensor& x, DType dtype) {
   return y;
 }
 
-inline Activated activate(const Tensor& x, Activation activation, bool keep_derivative) {
-  return bias_activation(x.empty_like(), x, {}, {activation}, keep_derivative);
+template <class T, int V>
+struct Scale {
+  T* y;
+  const T* x;
+  float factor;
+
+  VIT_DEVICE void operator()(Index item) const {
+    store(y + item * V, load<V>(x + item * V) * factor);
+  }
+};
+
+inline Tensor scale(const Tensor& x, float factor) {
+  Tensor y = x.empty_like();
+  with_vectors(x, is_vectorizable(x.size(), x), [&]<class T, int V>() {
+    for_each(x.size() / V, Scale<T, V>{elements<T>(y), elements<T>(x), factor});
+  });
+  return y;
 }
 
 inline void accumulate(const Tensor& total, const Tensor& x) {
@@ -103,13 +118,13 @@ inline Tensor scale_columns_backward(const Tensor& dy, const Tensor& x, const Te
 
 inline void add_elementwise_ops(Backend& ops) {
   using In = Backend::In;
-  ops.activate = activate;
   ops.dropout = dropout;
   ops.add = [](In a, In b) { return combine_into<false>(a.empty_like(), a, b); };
   ops.multiply = [](In a, In b) { return combine_into<true>(a.empty_like(), a, b); };
+  ops.scale = scale;
   ops.accumulate = accumulate;
-  ops.accumulate_sum = [](In total, In x, float scale) {
-    reduce(Reduction::add, elements(total), x, x.size(), scale);
+  ops.accumulate_sum = [](In total, In x, float factor) {
+    reduce(Reduction::add, elements(total), x, x.size(), factor);
   };
   ops.convert = convert;
   ops.scale_columns = scale_columns;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/elementwise.cuh"
-#include "kernels/gemm/fused_gelu.cuh"
+#include "kernels/gemm/fused_activation.cuh"
 #include "kernels/reduce.cuh"
 #include "kernels/runtime/cublaslt.cuh"
 
@@ -52,8 +52,8 @@ inline Tensor linear(const Tensor& x, const Weight& weight, const Tensor& bias) 
 inline Activated linear_activation(const Tensor& x, const Weight& weight, const Tensor& bias,
                                    const Epilogue& epilogue, bool keep_derivative) {
   const Tensor typed_weight = weight_in(x.dtype(), weight);
-  if (epilogue.activation == Activation::gelu && can_fuse(x, typed_weight, bias))
-    return fused_linear_gelu(x, typed_weight, bias, epilogue.dropout, keep_derivative);
+  if (can_fuse(x, typed_weight, bias))
+    return fused_linear_activation(x, typed_weight, bias, epilogue, keep_derivative);
   const Tensor y = linear(x, typed_weight, {});
   return bias_activation(y, y, bias, epilogue, keep_derivative);
 }
@@ -73,7 +73,7 @@ inline Tensor linear_backward(const Tensor& dy, const Tensor& x, const Weight& w
 
   const Tensor typed_weight = weight_in(x.dtype(), weight);
   if (input.derivative.defined() && can_fuse(dy, typed_weight, input.derivative))
-    return fused_gelu_backward(dy, typed_weight, input);
+    return fused_activation_backward(dy, typed_weight, input);
   Tensor dx = x.empty_like();
   Blas::instance().multiply({.a = {typed_weight, inputs}, .b = {dy, outputs}, .c = {dx, inputs}});
   if (input.bias.defined()) {

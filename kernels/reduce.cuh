@@ -10,7 +10,7 @@ namespace vit::cuda {
 
 /// out[strip] = the sum of a strip of rows; or if there is one strip, that is added to `out`. A
 /// block takes 8 vectors of each row. With a `derivative`, `x` is first multiplied by it in place:
-/// the backward of bias and GELU in one pass.
+/// the backward of bias and activation in one pass.
 template <class T, int V>
 struct SumStrips {
   static constexpr int kThreads = 256;

@@ -55,17 +55,18 @@ struct EmbedTokens {
     const Floats<V> token = in_sample < prefix_size
                                 ? load<V>(prefix + in_sample)
                                 : load<V>(patches + at - (at / sample_size + 1) * prefix_size);
-    store(tokens + at, token + load<V>(positions + in_sample));
+    store(tokens + at, positions != nullptr ? token + load<V>(positions + in_sample) : token);
   }
 };
 
 inline Tensor embed_tokens(const Tensor& patches, const Tensor& prefix, const Tensor& positions) {
-  Tensor tokens = patches.empty_like(patches.shape().with(1, positions.size() / patches.dim(2)));
+  const Index count = prefix.size() / patches.dim(2) + patches.dim(1);
+  Tensor tokens = patches.empty_like(patches.shape().with(1, count));
   with_vectors(
       patches, is_vectorizable(patches.dim(2), patches, prefix, positions), [&]<class T, int V>() {
         for_each(tokens.size() / V,
                  EmbedTokens<T, V>{elements<T>(tokens), elements<T>(patches), elements(prefix),
-                                   elements(positions), prefix.size(), positions.size()});
+                                   elements(positions), prefix.size(), count * patches.dim(2)});
       });
   return tokens;
 }

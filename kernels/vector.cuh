@@ -101,4 +101,10 @@ VIT_DEVICE Floats<V> operator*(Floats<V> a, const Floats<V>& b) {
   return a;
 }
 
+template <int V>
+VIT_DEVICE Floats<V> operator*(Floats<V> a, float factor) {
+  VIT_DEVICE_UNROLL for (int i = 0; i < V; ++i) a[i] *= factor;
+  return a;
+}
+
 }  // namespace vit::cuda

@@ -80,7 +80,7 @@ TEST_CASE("sigmoid activations match the reference over the whole range", "[devi
 }
 
 // The activations are closer to each other than a rounding of the largest output to bf16. So the
-// sums here are exact, and between -4 and 0, where outputs are small.
+// sums here are exact, and between -4 and -2, where outputs are small.
 TEST_CASE("linear_activation applies the activation that it is given", "[device]") {
   const Activation activation = GENERATE(gelu, gelu_tanh, quick_gelu, silu);
   const auto [rows, inputs, outputs] = GENERATE(std::tuple(5, 7, 19), std::tuple(130, 64, 136));
@@ -95,8 +95,7 @@ TEST_CASE("linear_activation applies the activation that it is given", "[device]
   const Tensor bias = on_device(Tensor::full({outputs}, -2));
   const Matrix sums = Matrix::of(x) * Matrix::of(weight).transposed() + Matrix::of(bias);
   const Matrix y = reference::activated(activation, sums);
-  // A tail is a difference of numbers near 1. A rough formula is within 6e-5.
-  const double roundings = 100 + bf16_roundings(1);
+  const double roundings = 100 + bf16_roundings(1);  // GELU's tail has an absolute error
 
   for (const DropoutMask& mask : {DropoutMask{}, DropoutMask{0.5F, 0, next_random_key()}}) {
     const Matrix kept = reference::dropout_factors(mask, {1, rows, outputs});

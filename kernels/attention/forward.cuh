@@ -20,7 +20,7 @@ VIT_DEVICE void mask_past(int keys, Tile<kKeys>& scores) {
     scores.for_each([&](float& score, int, int key) { score = key < keys ? score : -kInfinity; });
 }
 
-/// A key bias takes up to 30 registers, so it has kernels of its own.
+/// A key bias takes up to 30 registers, so it has kernels of its own, which the causal mask shares.
 template <class Cores, int kSize, bool kBiased, BlockSizes kSizes>
 struct AttentionForward {
   using Block = HeadBlock<Cores, kSize, 1, kSizes>;
@@ -52,7 +52,10 @@ struct AttentionForward {
       Cores::dot_products(scores, q, k_v.a);
       Cores::finish(scores);
 
-      if constexpr (kBiased) block.add_key_bias(scores, k_v.first);
+      if constexpr (kBiased) {
+        if (problem.key_bias != nullptr) block.add_key_bias(scores, k_v.first);
+        if (problem.causal) block.mask_later_keys(scores, k_v.first);
+      }
       mask_past(problem.keys - k_v.first, scores);
       float raised[2] = {-kInfinity, -kInfinity};
       scores.for_each(

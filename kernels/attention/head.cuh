@@ -24,8 +24,12 @@ struct AttentionProblem {
   int keys;
   float scale;   ///< of the scores
   bool aligned;  ///< every head's rows are whole 16-byte units
+  bool causal;
   DropoutMask mask;
   const float* key_bias;  ///< [B, keys], or null
+
+  /// A causal mask is a bias of -∞ on later keys.
+  bool is_biased() const { return causal || key_bias != nullptr; }
 };
 
 /// A kernel's sizes, none of which depends on the number of tokens.
@@ -80,7 +84,7 @@ class HeadBlock {
     return !kExact || first_row_ + uniform_warp_index() * kTileRows < own_side_rows_;
   }
 
-  /// Hopper's kernels are given only heads of exactly their size, with no dropout or key bias.
+  /// Hopper's kernels are given only heads of exactly their size, with no dropout or bias.
   static constexpr bool kExact = Cores::kWarpsTogether > 1;
   VIT_DEVICE int head_size() const { return kExact ? kSize : problem_.head_size; }
   VIT_DEVICE bool aligned() const { return kExact || problem_.aligned; }
@@ -105,6 +109,14 @@ class HeadBlock {
     const float unscale = fast_reciprocal(problem_.scale);
     scores.for_each([&](float& score, int, int key) {
       score = fmaf(bias[min(first + key, problem_.keys - 1)], unscale, score);
+    });
+  }
+
+  /// Under a causal mask, keys after a query's own get no weight.
+  template <int kKeys>
+  VIT_DEVICE void mask_later_keys(Tile<kKeys>& scores, int first) const {
+    scores.for_each([&](float& score, int band, int key) {
+      score = key <= row(band) - first ? score : -kInfinity;
     });
   }
 

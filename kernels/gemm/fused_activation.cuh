@@ -1,22 +1,22 @@
-/// The two GEMMs beside GELU, on Hopper. cuBLASLt has only the tanh form as an epilogue, and a
+/// The two GEMMs beside the activation, on Hopper. cuBLASLt's only GELU is the tanh form, and a
 /// pass of our own after its GEMM moves the MLP's widest tensor twice more.
 #pragma once
 
-#include "kernels/gelu.cuh"
+#include "kernels/activation.cuh"
 #include "kernels/gemm/block.cuh"
 #include "kernels/reduce.cuh"
 
 namespace vit::cuda {
 
-template <GemmSizes kSizes, bool kMayDrop>
-struct LinearGelu {
+template <GemmSizes kSizes, bool kMayDrop, class Formula>
+struct LinearActivation {
   using Gemm = BlockGemm<kSizes, false>;
   static constexpr int kThreads = Gemm::kThreads;
   static constexpr int kSharedBytes = Gemm::kSharedBytes;
   static constexpr int kBlocksAnSm = kSizes.blocks_an_sm;
 
   GemmProblem problem;
-  GeluOutput<Bf16> out;
+  ActivationOutput<Bf16, Formula> out;
 
   VIT_DEVICE void operator()() const {
     for (Gemm gemm(problem); gemm.has_tile(); gemm.next_tile()) {
@@ -31,9 +31,9 @@ struct LinearGelu {
   }
 };
 
-/// dx = (dy · weight) times GELU's derivative, and the sums of its columns over each tile's rows.
+/// dx = (dy · weight) times the derivative, and the sums of its columns over each tile's rows.
 template <GemmSizes kSizes>
-struct LinearGeluBackward {
+struct LinearActivationBackward {
   using Gemm = BlockGemm<kSizes, true>;
   static constexpr int kThreads = Gemm::kThreads;
   static constexpr int kSharedBytes = Gemm::kSharedBytes;
@@ -117,23 +117,26 @@ void with_gemm(const Tensor& a, const Tensor& b, const Tensor& result, const Bod
   run.template operator()<GemmSizes{8, 128, 3, 2}>();
 }
 
-inline Activated fused_linear_gelu(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                   const DropoutMask& mask, bool keep_derivative) {
+inline Activated fused_linear_activation(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                         const Epilogue& epilogue, bool keep_derivative) {
   const Tensor y = x.empty_like(x.shape().with(-1, weight.dim(0)));
   Activated out{y, keep_derivative ? y.empty_like() : Tensor{}};
-  const auto output = GeluOutput<Bf16>::of(out, bias, mask);
-  with_gemm(x, weight, y, [&]<GemmSizes kSizes>(const GemmProblem& problem, Index blocks) {
-    mask.active() ? launch(LinearGelu<kSizes, true>{problem, output}, blocks)
-                  : launch(LinearGelu<kSizes, false>{problem, output}, blocks);
+  with_formula(epilogue.activation, [&]<class Formula>(Formula formula) {
+    const ActivationOutput<Bf16, Formula> output(out, bias, epilogue.dropout, formula);
+    with_gemm(x, weight, y, [&]<GemmSizes kSizes>(const GemmProblem& problem, Index blocks) {
+      epilogue.dropout.active()
+          ? launch(LinearActivation<kSizes, true, Formula>{problem, output}, blocks)
+          : launch(LinearActivation<kSizes, false, Formula>{problem, output}, blocks);
+    });
   });
   return out;
 }
 
-inline Tensor fused_gelu_backward(const Tensor& dy, const Tensor& weight,
-                                  const InputGradient& input) {
+inline Tensor fused_activation_backward(const Tensor& dy, const Tensor& weight,
+                                        const InputGradient& input) {
   Tensor dx = input.derivative.empty_like();
   with_gemm(dy, weight, dx, [&]<GemmSizes kSizes>(const GemmProblem& problem, Index blocks) {
-    using Kernel = LinearGeluBackward<kSizes>;
+    using Kernel = LinearActivationBackward<kSizes>;
     const Tensor sums =
         empty_floats({ceil_div(problem.rows, Kernel::Gemm::kRows), problem.columns}, dy);
     launch(Kernel{problem, elements<Bf16>(input.derivative), elements<Bf16>(dx), elements(sums)},
