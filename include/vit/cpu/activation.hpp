@@ -85,56 +85,56 @@ inline Activated activate(const Tensor& x, Activation activation, bool keep_deri
 
 namespace detail {
 
-/// A row of x holds gates and then as many values. For each register of them this calls
-/// `body(activated gates, values, row, column, lanes)`.
-template <class T, class Body>
-void for_all_gates(const Tensor& x, Activation activation, const Body& body) {
+/// A row of x holds gates and then as many values. Calls `body(row, gates, derivatives)` with each
+/// row's activated gates in fp32, which are still in L1.
+inline void for_each_gate_row(const Tensor& x, Activation activation, bool keep_derivative,
+                              FunctionRef<void(Index, const float*, const float*)> body) {
   const Index width = x.dim(-1) / 2;
   parallel_for(count_rows(x), 8 * kPassCost * width, [&](Range rows) {
-    const T* gates = elements<T>(x);
-    const bool is_gelu = activation == Activation::gelu;
-    const SigmoidUnit unit = SigmoidUnit::of(activation);
-    const Body own = body;  // which no store can alias
+    const Tensor scratch = Tensor::empty({2, round_up(width, kFloatsALine)});
+    const Matrix gates = as_matrix(scratch);
+    const Matrix derivatives = keep_derivative ? gates.from(1, 0) : Matrix{};
     for (Index row = rows.begin; row < rows.end; ++row) {
-      for_each_vec(width, [&, width](Index i, auto lanes) VIT_INLINE_LAMBDA {
-        const Index at = 2 * row * width + i;
-        const Vec z = load(gates + at, lanes);
-        own(is_gelu ? gelu(z) : sigmoid_unit(z, unit), load(gates + at + width, lanes), row, i,
-            lanes);
-      });
+      with_type(x.dtype(), [&]<class T>() { copy(gates.data, as_matrix<T>(x).row(row), width); });
+      activate_rows(activation, false, gates, derivatives, gates, 1, width);
+      body(row, gates.data, derivatives.data);
     }
   });
 }
 
 }  // namespace detail
 
-inline Tensor gate(const Tensor& x, Activation activation, DType y_type) {
-  Tensor output = Tensor::empty(x.shape().with(-1, x.dim(-1) / 2), y_type);
-  with_type(x.dtype(), [&]<class X>() {
+inline Tensor gate(const Tensor& input, Activation activation, DType y_type) {
+  const Index width = input.dim(-1) / 2;
+  Tensor output = Tensor::empty(input.shape().with(-1, width), y_type);
+  with_type(input.dtype(), [&]<class X>() {
     with_type(y_type, [&]<class Y>() {
+      const MatrixOf<X> values = as_matrix<X>(input).from(0, width);
       const MatrixOf<Y> y = as_matrix<Y>(output);
-      detail::for_all_gates<X>(
-          x, activation,
-          [y](ValueAndDerivative gates, Vec values, Index row, Index i, auto lanes)
-              VIT_INLINE_LAMBDA { store(y.row(row) + i, gates.value * values, lanes); });
+      const auto multiply = [&](Index row, const float* gates, const float* /*derivatives*/) {
+        transform(y.row(row), width, std::multiplies{}, gates, values.row(row));
+      };
+      detail::for_each_gate_row(input, activation, false, multiply);
     });
   });
   return output;
 }
 
-inline Tensor gate_backward(const Tensor& output_gradient, const Tensor& x, Activation activation) {
-  Tensor gradient = x.empty_like();
-  with_type(x.dtype(), [&]<class X>() {
+inline Tensor gate_backward(const Tensor& output_gradient, const Tensor& input,
+                            Activation activation) {
+  const Index width = input.dim(-1) / 2;
+  Tensor gradient = input.empty_like();
+  with_type(input.dtype(), [&]<class X>() {
     with_type(output_gradient.dtype(), [&]<class Y>() {
+      const MatrixOf<X> values = as_matrix<X>(input).from(0, width);
       const MatrixOf<X> dx = as_matrix<X>(gradient);
       const MatrixOf<Y> dy = as_matrix<Y>(output_gradient);
-      detail::for_all_gates<X>(x, activation,
-                               [dx, dy](ValueAndDerivative gates, Vec values, Index row, Index i,
-                                        auto lanes) VIT_INLINE_LAMBDA {
-                                 const Vec d = load(dy.row(row) + i, lanes);
-                                 store(dx.row(row) + i, d * values * gates.derivative, lanes);
-                                 store(dx.row(row) + dy.row_stride + i, d * gates.value, lanes);
-                               });
+      const auto multiply = [&](Index row, const float* gates, const float* derivatives) {
+        const auto product = [](Vec a, Vec b, Vec c) { return a * b * c; };
+        transform(dx.row(row), width, product, dy.row(row), values.row(row), derivatives);
+        transform(dx.row(row) + width, width, std::multiplies{}, dy.row(row), gates);
+      };
+      detail::for_each_gate_row(input, activation, true, multiply);
     });
   });
   return gradient;
