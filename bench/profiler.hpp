@@ -45,7 +45,8 @@ class Profiler {
         {"adamw", " norm clip adam "},
         {"attention", " attention_weights "},
         {"elementwise",
-         " activate dropout add multiply accumulate convert scale_columns scale_columns_backward "},
+         " activate dropout add multiply accumulate convert scale_columns scale_columns_backward "
+         "scale l2_normalize l2_normalize_backward "},
         {"linear_gelu", " linear_activation "},
         {"loss", " softmax argmax cross_entropy accumulate_sum "},
         {"token_merging", " match_tokens merge_tokens unmerge_tokens unmerge_weights "},

@@ -17,8 +17,9 @@ ROOT = Path(__file__).resolve().parent.parent
 LIMITS = {75: (1024, 64), 80: (2048, 164), 89: (1536, 100), 90: (2048, 228)}
 HOT = re.compile(
     r"Attention(Forward|Backward)<((Group|Warp)Cores, (32|64|80)|PlainCores, 64)(, true)?"
-    r"|LinearGelu(Backward)?<GemmSizes\{8, 128"
-    r"|(AddAndNormalize|NormalizeBackward)<bf16, 8, 3|(BiasGelu|SumStrips)<bf16, 8|AdamStep"
+    r"|LinearActivation(Backward)?<GemmSizes\{8, 128"
+    r"|(AddAndNormalize|NormalizeBackward)<bf16, 8, 3|AdamStep"
+    r"|(BiasActivation|Gate|Rotate|SumStrips)<bf16, 8"
     r"|UnitMeanKeys<bf16|FindBestTargets|AverageMembers<bf16, 8"
 )
 
@@ -32,7 +33,7 @@ class Kernel:
     local_bytes: int
 
     def runs_on(self, target: int) -> bool:
-        if "GroupCores" in self.name or "LinearGelu" in self.name:
+        if "GroupCores" in self.name or "LinearActivation" in self.name:
             return target == 90
         return target >= 80 or not re.search("bf16|WarpCores", self.name)
 
