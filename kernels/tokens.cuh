@@ -1,6 +1,8 @@
 /// The ops that move data between images, patches and tokens.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/reduce.cuh"
 #include "vit/core/backend.hpp"
 
@@ -21,6 +23,10 @@ struct MovePatches {
     const auto x = static_cast<int>(at % width);
     const Index line = at / width;
     const auto y = static_cast<int>(line % height);
+    if (x >= width / patch * patch || y >= height / patch * patch) {  // no patch covers this edge
+      if (!to_patches) store(images + at, Floats<V>{});
+      return;
+    }
     const Index plane = line / height;
     const Index square =
         (plane / channels * (height / patch) + y / patch) * (width / patch) + x / patch;
@@ -33,11 +39,12 @@ struct MovePatches {
 inline void move_patches(const Tensor& images, const Tensor& patches, Index patch,
                          bool to_patches) {
   const auto size = [&](int axis) { return static_cast<int>(images.dim(axis)); };
-  with_vectors(images, is_vectorizable(patch, images, patches), [&]<class T, int V>() {
-    for_each(images.size() / V,
-             MovePatches<T, V>{elements<T>(images), elements<T>(patches), to_patches, size(1),
-                               size(2), size(3), static_cast<int>(patch)});
-  });
+  with_vectors(images, is_vectorizable(std::gcd(patch, images.dim(3)), images, patches),
+               [&]<class T, int V>() {
+                 for_each(images.size() / V,
+                          MovePatches<T, V>{elements<T>(images), elements<T>(patches), to_patches,
+                                            size(1), size(2), size(3), static_cast<int>(patch)});
+               });
 }
 
 template <class T, int V>

@@ -141,6 +141,50 @@ TEST_CASE("any mix of the encoders' options has the right backward") {
   CHECK(check.passed);
 }
 
+TEST_CASE("an encoder in a lower precision is close to fp32, also from an int8 folder") {
+  const DType precision = available(GENERATE(DType::bf16, DType::i8));
+  const std::string name = GENERATE(all_encoders());
+  CAPTURE(name, precision);
+  const VisionTransformer exact = load(name);
+  const VisionTransformer rounded = load(name, {.precision = precision});
+  const Tensor images = random_images(exact, 3);
+  const Tensor output = rounded.forward(images);
+  CHECK(output.to_vector() != exact.forward(images).to_vector());
+  check_close(output, exact.forward(images), precision == DType::bf16 ? 0x1p18 : 0x1p19);
+  if (precision != DType::i8) return;
+  const TemporaryFolder folder;
+  exact.save(folder.path(), DType::i8);
+  CHECK(VisionTransformer::load(folder.path()).forward(images).to_vector() == output.to_vector());
+}
+
+TEST_CASE("the encoders' gradients in bf16 are nearly fp32's") {
+  const std::string name = GENERATE(as<std::string>{}, "siglip", "dinov3_gated", "timm_eva02_clip");
+  const double dropout = GENERATE(0.0, 0.1);
+  CAPTURE(name, dropout);
+  const auto gradients = [&](DType precision) {
+    VisionTransformer model = load(name);
+    model.set_dropout(dropout, 0);
+    model.set_precision(precision);
+    Tape tape({.key = RandomKey{}});
+    const Tensor output = model.forward(random_images(model), tape);
+    model.backward(Tensor::randn(output.shape()), tape);
+    return all_gradients(model);
+  };
+  check_close(gradients(available(DType::bf16)), gradients(DType::f32), 0x1p18);
+}
+
+TEST_CASE("pixels past the last patch are ignored, and get no gradient", "[device]") {
+  const Backend& ops = test_device().backend();
+  const Index width = GENERATE(17, 20, 24);
+  const Tensor images = on_device(Tensor::full({2, 3, 19, width}, 1));
+  const Tensor patches = ops.patchify(images, 8);
+  REQUIRE(patches.shape() == Shape{2, 2 * (width / 8), 192});
+  Doubles expected(images.size());
+  for (Index i = 0; i < images.size(); ++i)
+    expected[i] = i % width < width / 8 * 8 && i / width % 19 < 16 ? 1 : 0;
+  check_close(ops.unpatchify(patches, images.shape(), 8), expected, 0);
+}
+
 TEST_CASE("the builder takes the encoders' options, and names a mix that makes no model") {
   const auto builder = [](const std::string& fields) {
     return TransformerBuilder::from_json(R"({"num_classes": 0, "transformer_config": {)" + fields +

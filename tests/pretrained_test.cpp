@@ -134,14 +134,21 @@ TEST_CASE("what would change the result and is not supported is refused by name"
   CHECK_FAILS(config("vit", "\"model_type\": \"vit\"", "\"model_type\": \"swin\""), "not \"swin\"");
   CHECK_FAILS(config("vit", "\"qkv_bias\": true", "\"qkv_bias\": false"), "attention.key.bias");
   CHECK_FAILS(config("vit", ", \"2\": \"wasp\"", ""), "2 labels for 3 classes");
-  CHECK_FAILS(config("dinov2_backbone", "\"use_swiglu_ffn\": false", "\"use_swiglu_ffn\": true"),
-              "use_swiglu_ffn");
-  CHECK_FAILS(config("timm_clip", "clip_224", "clip_quickgelu_224"),
-              "does not support \"quickgelu\"");
-  CHECK_FAILS(config("timm_deit3", "small", "small_distilled"), "does not support \"distilled\"");
+  CHECK_FAILS(config("siglip", "\"siglip\"", "\"siglip2\""), "not \"siglip2\"");  // NaFlex
+  CHECK_FAILS(config("timm_clip", "clip_224", "plus_clip_240"), "does not support \"plus\"");
+  CHECK_FAILS(config("timm_eva02", "eva02_tiny", "eva02_enormous"),
+              "does not support \"enormous\"");
+  CHECK_FAILS(config("timm_eva02", "\"depth\"", "\"rope_type\": \"mixed\", \"depth\""),
+              "model_args.rope_type");
+  CHECK_FAILS(config("timm_eva02", "\"depth\"", "\"qk_norm\": true, \"depth\""),
+              "model_args.qk_norm");
+  CHECK_FAILS(config("timm_dinov3", "\"depth\"", "\"rope_rotate_half\": false, \"depth\""),
+              "model_args.rope_rotate_half");
   CHECK_FAILS(config("timm_mean", "\"depth\"", "\"norm_layer\": \"rmsnorm\", \"depth\""),
               "model_args.norm_layer");
-  CHECK_FAILS(config("timm_mean", "\"avg\", \"reg", "\"map\", \"reg"), "model_args.global_pool");
+  CHECK_FAILS(config("timm_mean", "\"avg\", \"reg", "\"max\", \"reg"), "model_args.global_pool");
+  CHECK_FAILS(config("timm_mean", "\"avg\", \"reg", "\"map\", \"reg"),
+              "model_args.pool_include_prefix");
   CHECK_FAILS(config("timm_mean", "\"bicubic\"", "\"hamming\""), "pretrained_cfg.interpolation");
   CHECK_FAILS(processor("\"do_center_crop\": true", "\"do_center_crop\": false"),
               "with a centre crop");

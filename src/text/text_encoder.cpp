@@ -24,8 +24,8 @@ TextDescription read_text_config(const InputFile& bytes, const std::string& mode
   TextDescription text = type == "clip" ? detail::ClipFamily::read_text(file.root())
                                         : detail::SiglipFamily::read_text(file.root());
   text.layers.config.checked(model);
-  require_between(model + ": vocab_size", text.vocabulary, 1, ViTConfig::kLargestSize);
-  require_between(model + ": max_position_embeddings", text.max_tokens, 2, 1 << 12);
+  require_between("the text tower: vocab_size", text.vocabulary, 1, ViTConfig::kLargestSize);
+  require_between("the text tower: max_position_embeddings", text.max_tokens, 2, 1 << 12);
   return text;
 }
 
@@ -73,7 +73,8 @@ class TextEncoder::Tower {
  public:
   Tower(const ModelFiles& files, const LoadOptions& options)
       : text_(read_text_config(files.open(kConfigFile), text(files.folder()))), tokenizer_(files) {
-    StoredWeights weights(files, detail::text_tensor_name);
+    StoredWeights weights(
+        files, [](std::string name) { return detail::text_tensor_name(std::move(name)); });
     const auto read = [&](const std::string& name, const Shape& shape) {
       const StoredWeights::Stored stored = weights.take(name, shape);
       return options.map_weights ? stored.map() : stored.read();

@@ -13,6 +13,7 @@ from support import IMAGE, MODELS, SAMPLE, TUTORIAL, ProgramTest
 from timm.models import save_for_hf
 
 torch.set_grad_enabled(False)
+SIGLIP = "google/siglip-base-patch16-224"
 
 
 def timm_outputs(name, files):
@@ -29,6 +30,8 @@ def transformers_outputs(name, files, **size):
     images = processor(
         [Image.open(file).convert("RGB") for file in files], return_tensors="pt"
     ).pixel_values
+    if "siglip" in name:
+        return hf.AutoModel.from_pretrained(name).get_image_features(images).pooler_output, None
     if "dinov2" in name:
         return hf.AutoModel.from_pretrained(name)(images).pooler_output, None
     model = hf.AutoModelForImageClassification.from_pretrained(name)
@@ -48,7 +51,8 @@ def sample_test_set():
 class Tests(ProgramTest):
     def outputs(self, model, *flags):
         """Embeddings, and logits if there are any."""
-        head = [] if "dinov2-" in str(model) else ["--logits"]
+        head = [] if "dinov2-" in str(model) or model == SIGLIP else ["--logits"]
+        head = ["--logits"] if "--labels" in flags else head
         output, errors = self.start(
             "--model", model, "--json", "--embed", *head, *flags, program="classify"
         ).communicate()
@@ -78,6 +82,7 @@ class Tests(ProgramTest):
             "google/vit-base-patch16-224",
             "facebook/dinov2-small",
             "facebook/dinov2-with-registers-small",
+            SIGLIP,
         ):
             self.check_close(name, self.outputs(name, *files), transformers_outputs(name, files))
         for name in (
@@ -132,6 +137,41 @@ class Tests(ProgramTest):
             self.assertGreaterEqual(agree, least_agreeing)
             self.assertGreaterEqual(cosines.min().item(), least_cosine)
 
+    def labels_of_photos(self):
+        """A file of the 100 classes of the photos."""
+        names = {file.stem.split("_", 1)[1] for file in self.public_data("photos").glob("*.JPEG")}
+        labels = sorted(name.replace("_", " ") for name in names)
+        (self.folder / "labels.txt").write_text("\n".join(labels))
+        return labels
+
+    def test_zero_shot_logits_are_transformers(self):
+        files, labels = self.photos_as_png(), self.labels_of_photos()
+        inputs = hf.AutoProcessor.from_pretrained(SIGLIP, backend="pil")(
+            text=[f"a photo of a {label}." for label in labels],
+            images=[Image.open(file) for file in files],
+            padding="max_length",
+            return_tensors="pt",
+        )
+        theirs = hf.AutoModel.from_pretrained(SIGLIP)(inputs.input_ids, inputs.pixel_values)
+        ours = self.outputs(SIGLIP, "--labels", "labels.txt", *files)
+        self.check_close("zero-shot", ours, [None, theirs.logits_per_image])
+
+    def test_siglip_in_int8_agrees_with_fp32(self):
+        self.needs_precision("int8")
+        self.labels_of_photos()
+        flags = [SIGLIP, "--labels", "labels.txt", self.public_data("photos")]
+        exact, rounded = self.outputs(*flags), self.outputs(*flags, "--precision", "int8")
+        least = torch.cosine_similarity(rounded[0], exact[0]).min().item()
+        agree = (rounded[1].argmax(1) == exact[1].argmax(1)).sum().item()
+        print(f"SigLIP in int8: {agree} agree; least cosine {least:.5f}")
+        self.assertGreaterEqual(agree, 98)
+        self.assertGreaterEqual(least, 0.999)
+
+    def test_timm_refuses_what_it_cannot_express(self):
+        self.succeed("--model", MODELS / "clip", "--label", "a", "--label", "b", "--save", "out", program="classify")
+        with self.assertRaisesRegex(TypeError, "vit_only"):
+            timm.create_model(f"local-dir:{self.folder / 'out'}", pretrained=True)
+
     def test_python_refuses_an_int8_model(self):
         folder = MODELS.parent / "format_2" / "int8_model"
         with self.assertRaisesRegex(TypeError, "vit_int8_weights"):
@@ -152,14 +192,14 @@ class Tests(ProgramTest):
 
     def test_every_timm_architecture_is_run_as_in_timm_or_refused(self):
         accepted = 0
-        for name in timm.list_models(module=["vision_transformer", "deit"]):
+        for name in timm.list_models(module=["vision_transformer", "deit", "eva"]):
             with torch.device("meta"):
                 whole = timm.create_model(name)
             heads = getattr(getattr(whole.blocks[0], "attn", None), "num_heads", 1)
-            # The name must still give the heads, the eps and all else. 48 suits any count of heads.
+            # The name must still give the heads, the eps and all else.
             arguments = {
                 "depth": 1,
-                "embed_dim": 48 if 48 % heads == 0 else 2 * heads,
+                "embed_dim": 4 * heads if heads > 4 else 48,
                 "mlp_ratio": 2.0,
             }
             try:
@@ -180,7 +220,7 @@ class Tests(ProgramTest):
                 self.assertLess((ours[1] - theirs[1]).abs().max().item(), 1e-3, name)
                 accepted += 1
         print(f"{accepted} architectures run")
-        self.assertGreater(accepted, 50)
+        self.assertGreater(accepted, 120)
 
     def test_fine_tuned_models_open_in_timm_and_transformers(self):
         files = self.photos_as_png()

@@ -105,7 +105,7 @@ struct Backend {
   /// The queries are the first Q of the N tokens. V is not used.
   Op<void(const QkvViews&, const Rope&)> rope{"rope"};
 
-  /// [B, C, H, W] to [B, patches, C · patch · patch].
+  /// [B, C, H, W] to [B, patches, C · patch · patch]. Pixels past the last patch are left out.
   Op<Tensor(In images, Index patch)> patchify{"patchify"};
   Op<Tensor(In patches, const Shape& images, Index patch)> unpatchify{"unpatchify"};
 
