@@ -10,6 +10,18 @@ if(NOT VIT_INSTALL)
   set_target_properties(vit_text PROPERTIES EXCLUDE_FROM_ALL ON)  # until something links it
 endif()
 
+# Few machines have these libraries and Debian has no static SentencePiece, so an installation takes
+# its own copies. This installs those whose names match <pattern>; further arguments go to install().
+function(vit_install_text_libraries pattern destination)
+  get_property(libraries TARGET vit_text PROPERTY VIT_LIBRARIES)
+  list(FILTER libraries INCLUDE REGEX "${pattern}")
+  foreach(library IN LISTS libraries)
+    file(REAL_PATH "${library}" file)
+    cmake_path(GET library FILENAME name)
+    install(FILES "${file}" DESTINATION "${destination}" RENAME "${name}" ${ARGN})
+  endforeach()
+endfunction()
+
 find_path(VIT_SENTENCEPIECE_DIR sentencepiece_processor.h)
 find_path(VIT_UTF8PROC_DIR utf8proc.h)
 find_library(VIT_SENTENCEPIECE_LIBRARY sentencepiece)
@@ -36,4 +48,12 @@ endif()
 target_sources(vit_text PRIVATE src/text/clip_bpe.cpp src/text/sentencepiece_models.cpp
   src/text/tokenizer.cpp src/text/tokenizer_files.cpp src/text/unicode.cpp)
 target_include_directories(vit_text SYSTEM PRIVATE "${VIT_SENTENCEPIECE_DIR}" "${VIT_UTF8PROC_DIR}")
-target_link_libraries(vit_text PRIVATE "$<BUILD_INTERFACE:${VIT_SENTENCEPIECE_LIBRARY};${VIT_UTF8PROC_LIBRARY}>")
+include(GNUInstallDirs)
+foreach(library IN ITEMS "${VIT_SENTENCEPIECE_LIBRARY}" "${VIT_UTF8PROC_LIBRARY}")
+  file(REAL_PATH "${library}" file)
+  string(REGEX REPLACE "(\\.so\\.[0-9]+)[.0-9]*$" "\\1" file "${file}")  # as the loader names it
+  cmake_path(GET file FILENAME name)
+  set_property(TARGET vit_text APPEND PROPERTY VIT_LIBRARIES "${file}")
+  target_link_libraries(vit_text PRIVATE "$<BUILD_INTERFACE:${library}>"
+    "$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/vit/${name}>")
+endforeach()

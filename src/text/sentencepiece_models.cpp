@@ -1,5 +1,6 @@
 // The tokenizers of SigLIP and SigLIP 2, on the SentencePiece library.
 
+#include <algorithm>
 #include <cstdint>  // which the next header needs
 
 #include <sentencepiece_processor.h>

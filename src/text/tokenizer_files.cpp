@@ -109,7 +109,8 @@ void read_settings(const Folder& folder, TokenizerFiles& to) {
     to.lowercase = config.value_or("do_lower_case", true);
     to.add_bos = false;
   } else if (to.kind == Kind::gemma) {
-    config["padding_side"].as<std::string>();  // its default is the left
+    require(config.gives("padding_side"), kConfigFile,
+            ": \"padding_side\" must be \"right\", which is not this tokenizer's default");
     // The class decides: transformers ignores do_lower_case here.
     to.lowercase = folder.class_name() == "Siglip2Tokenizer";
     to.add_bos = config["add_bos_token"].as<bool>();

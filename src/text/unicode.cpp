@@ -35,8 +35,11 @@ bool has_category(char32_t character, std::initializer_list<std::string_view> ca
 
 bool is_cased(char32_t character) {
   const auto code = static_cast<utf8proc_int32_t>(character);
+  const bool is_enclosed_capital =
+      character >= U'🄰' && character <= U'🆉' && (character - U'🄰') % 32 < 26;  // three alphabets
   return has_category(character, {"Lu", "Ll", "Lt"}) || utf8proc_tolower(code) != code ||
-         utf8proc_toupper(code) != code || character == U'ª' || character == U'º';
+         utf8proc_toupper(code) != code || character == U'ª' || character == U'º' ||
+         is_enclosed_capital;
 }
 
 bool is_case_ignorable(char32_t character) {
