@@ -177,19 +177,19 @@ TEST_CASE("an unsupported or damaged tokenizer is refused by name") {
 }
 
 TEST_CASE("only the files that a tokenizer reads are fetched") {
-  const auto fetched = [](const std::string& name) {
+  const auto check_fetches = [](const std::string& name, const std::string& vocabulary) {
     const Folder folder(name);
-    Names found;
+    Names fetched;
     fetch_tokenizer_files([&](const std::string& file) -> std::optional<Path> {
       if (!folder.files.contains(file)) return std::nullopt;
-      found.push_back(file);
+      fetched.push_back(file);
       return fixture_path("tokenizers/" + name) / file;
     });
-    return found;
+    CHECK(fetched == Names{"tokenizer_config.json", vocabulary});
   };
-  CHECK(fetched("clip") == Names{"tokenizer_config.json", "tokenizer.json"});
-  CHECK(fetched("siglip") == Names{"tokenizer_config.json", "spiece.model"});
-  CHECK(fetched("gemma") == Names{"tokenizer_config.json", "tokenizer.model"});
+  check_fetches("clip", "tokenizer.json");
+  check_fetches("siglip", "spiece.model");
+  check_fetches("gemma", "tokenizer.model");
 }
 
 }  // namespace vit::test
