@@ -3,6 +3,7 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 INSTALL := sh scripts/install-system-packages
 PACKAGES := g++ cmake ca-certificates zlib1g-dev libstb-dev libcurl4-openssl-dev libssl-dev
+PACKAGES += libsentencepiece-dev libutf8proc-dev
 # With no client for conda-forge, Debian's own versions of these are new enough.
 PACKAGES += $(if $(shell command -v micromamba),,libeigen3-dev nlohmann-json3-dev libcli11-dev)
 MPI := libopenmpi-dev openmpi-bin
@@ -100,6 +101,9 @@ test-headers: mpi
 
 test-peers: all $(PEERS)/.complete
 	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/beside_python.py -v
+	cmake --preset release -D VIT_BUILD_TESTS=ON
+	$(BUILD) --target tokenize_program
+	VIT_BUILD_DIR=build $(PEERS)/bin/python tests/programs/tokenizers_beside_python.py -v
 
 test-full: test test-asan test-tsan test-dispatch test-avx2 test-baseline test-clang test-neon test-peers
 	$(MAKE) fuzz test-package test-headers test-libcxx test-mingw

@@ -8,7 +8,7 @@ set(third_party_dir "${CMAKE_INSTALL_INCLUDEDIR}/vit/third_party")
 install(DIRECTORY include/vit TYPE INCLUDE)
 install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-foreach(name IN ITEMS headers compiled hub kernels cuda mpi nccl_sums nccl)
+foreach(name IN ITEMS headers compiled hub text kernels cuda mpi nccl_sums nccl)
   if(TARGET vit_${name})
     set(has_${name} TRUE)
     set_target_properties(vit_${name} PROPERTIES EXPORT_NAME ${name})
@@ -16,11 +16,14 @@ foreach(name IN ITEMS headers compiled hub kernels cuda mpi nccl_sums nccl)
   endif()
 endforeach()
 install(TARGETS vit EXPORT vit)
+vit_install_text_libraries(. "${CMAKE_INSTALL_LIBDIR}/vit")
 
 # The C interface, which `--component c` installs alone.
 if(TARGET vit_c)
   set(has_c TRUE)
   set_target_properties(vit_c PROPERTIES EXPORT_NAME c)
+  set_property(TARGET vit_c APPEND PROPERTY INSTALL_RPATH "$ORIGIN/vit")
+  vit_install_text_libraries("\\.so" "${CMAKE_INSTALL_LIBDIR}/vit" COMPONENT c)
   install(TARGETS vit_c EXPORT vit LIBRARY COMPONENT c INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
   install(FILES bindings/c/vit.h TYPE INCLUDE COMPONENT c)
   file(RELATIVE_PATH lib_to_include "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
@@ -51,7 +54,7 @@ vit_install_headers(vit::stb stb_image_write.h stb)
 
 # The licences of what is bundled or compiled in: of a fetched package, or of Debian's.
 foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" "stb;libstb-dev"
-                       "cli11;libcli11-dev")
+                       "cli11;libcli11-dev" "sentencepiece;libsentencepiece-dev" "utf8proc;libutf8proc-dev")
   list(POP_FRONT names name)
   get_property(folder GLOBAL PROPERTY VIT_FETCHED_${name})
   if(folder)
@@ -65,7 +68,10 @@ foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" 
 endforeach()
 
 if(VIT_BUILD_EXAMPLES)
-  install(TARGETS attention_bench classify image_train mnist_train model_bench)
+  set(programs attention_bench classify image_train mnist_train model_bench)
+  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_property(TARGET ${programs} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}/vit")
+  install(TARGETS ${programs})
   install(DIRECTORY data/mnist-sample DESTINATION share/vit)  # beside bin/, where mnist_train looks
 endif()
 

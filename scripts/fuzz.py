@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 BUILD = ROOT / "build" / "fuzz"
-TARGETS = ["configs", "checkpoint", "safetensors", "exif", "idx"]
+TARGETS = ["configs", "checkpoint", "safetensors", "exif", "idx", "tokenizer"]
 
 
 def header_of(path: Path) -> bytes:
@@ -42,6 +42,14 @@ def seeds(target: str) -> Iterator[bytes]:
         sizes = {"patch_size": 4, "depth": 2, "mlp_ratio": 4, "registers": 1, "pooling": "mean"}
         document = {"num_classes": 3, "architecture": "ViT-Tiny", "transformer_config": sizes}
         yield json.dumps(document).encode()
+    elif target == "tokenizer":
+        yield from (path.read_bytes() for path in sorted(FIXTURES.glob("tokenizers/clip/*.txt")))
+        for path in sorted(FIXTURES.glob("tokenizers/*/tokenizer*.json")):
+            document = json.loads(path.read_bytes())
+            if "model" in document:  # cut to fit -max_len
+                document["model"]["merges"] = document["model"]["merges"][:20]
+            place = {"folder": path.parent.name, "file": path.name}
+            yield json.dumps(document | place, ensure_ascii=False, separators=(",", ":")).encode()
     elif target == "exif":
         images = sorted((FIXTURES / "pictures").iterdir())
         yield from (p.read_bytes() for p in images if p.suffix not in (".txt", ".safetensors"))

@@ -6,7 +6,7 @@ else()
   add_library(fuzz OBJECT EXCLUDE_FROM_ALL fuzz/fuzz.cpp)
 endif()
 target_compile_definitions(fuzz PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" nlohmann=vit_nlohmann)
-target_link_libraries(fuzz PRIVATE vit::compiled nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(fuzz PRIVATE vit::compiled vit::text nlohmann_json::nlohmann_json ZLIB::ZLIB)
 if(VIT_FUZZ)
   return()
 endif()
@@ -18,15 +18,15 @@ if(NOT MSVC)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
 endif()
 
-add_library(test_cases OBJECT
-  support/support.cpp accelerator_test.cpp core_test.cpp data_test.cpp gradient_reducer_test.cpp
-  image_sets_test.cpp images_test.cpp layers_test.cpp limits_test.cpp mistakes_test.cpp models_test.cpp ops_test.cpp
-  encoder_ops_test.cpp low_precision_ops_test.cpp stored_precision_test.cpp
-  encoders_test.cpp optimizer_test.cpp precision_test.cpp pretrained_test.cpp trainer_test.cpp
-  changes_test.cpp meaning_test.cpp task_test.cpp token_merging_test.cpp token_merging_ops_test.cpp)
+file(GLOB cases CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER cases EXCLUDE REGEX "/dispatch_test.cpp$")
+add_library(test_cases OBJECT support/support.cpp ${cases})
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(test_cases PUBLIC vit::compiled Catch2::Catch2WithMain)
+target_link_libraries(test_cases PUBLIC vit::compiled vit::text Catch2::Catch2WithMain)
+if(VIT_WITHOUT_TOKENIZERS)
+  target_compile_definitions(test_cases PRIVATE VIT_WITHOUT_TOKENIZERS)
+endif()
 
 add_executable(vit_tests)
 target_link_libraries(vit_tests PRIVATE test_cases $<TARGET_NAME_IF_EXISTS:vit_cuda>)
@@ -82,6 +82,9 @@ if(TARGET vit_mpi)
   target_link_libraries(ranks_program PRIVATE vit::compiled vit::mpi $<TARGET_NAME_IF_EXISTS:vit_nccl>)
 endif()
 
+add_executable(tokenize_program EXCLUDE_FROM_ALL tokenize/tokenize_program.cpp)  # for make test-peers
+target_link_libraries(tokenize_program PRIVATE vit::text)
+
 # Another project's files. They are here for the linter, and built by test_package.py.
 add_library(package_sources OBJECT EXCLUDE_FROM_ALL package/classify.cpp package/train.cpp)
 target_link_libraries(package_sources PRIVATE vit::compiled)
@@ -95,7 +98,7 @@ endif()
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(environment "VIT_BUILD_DIR=${PROJECT_BINARY_DIR}" "VIT_EMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}"
   "VIT_SANITIZED=${VIT_SANITIZED}" "VIT_WITHOUT_HTTP=${VIT_WITHOUT_HTTP}"
-  "VIT_WITH_NCCL=$<TARGET_NAME_IF_EXISTS:vit_nccl>")
+  "VIT_WITHOUT_TOKENIZERS=${VIT_WITHOUT_TOKENIZERS}" "VIT_WITH_NCCL=$<TARGET_NAME_IF_EXISTS:vit_nccl>")
 file(GLOB modules CONFIGURE_DEPENDS programs/test_*.py)
 foreach(file IN LISTS modules)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")

@@ -83,6 +83,7 @@ TEST_CASE("an encoder gives its home library's input, tokens, embedding and outp
   check_if_kept(".features", model.forward_features(images));
   check_if_kept(".embedding", model.embed(images));
   check_if_kept(".output", model.forward(images));
+  if (model.has_head()) check_if_kept(".output", model.embed_and_forward(images).logits);
   model.set_image_size({8, 20});
   check_if_kept(".other_output", model.forward(all.at("other_images")));
 }

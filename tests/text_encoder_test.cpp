@@ -54,7 +54,9 @@ TEST_CASE("a zero-shot head scores as its family does, and is saved as a classif
   const std::vector<float> embedding = model.embed(images).to_vector();
   TextEncoder::load(model_path(name)).set_zero_shot_head(model, {"ant", "honey bee", "wasp"});
   check_close(model.forward(images), all.at(name + ".zero_shot"), through_layers_on_device(), 1);
-  CHECK(model.embed(images).to_vector() == embedding);
+  const auto both = model.embed_and_forward(images);
+  CHECK(both.embedding.to_vector() == embedding);
+  check_close(both.logits, all.at(name + ".zero_shot"), through_layers_on_device(), 1);
 
   const TemporaryFolder folder;
   model.save(folder.path());

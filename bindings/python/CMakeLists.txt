@@ -23,7 +23,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Not optimised for size: the library's inline loops over pixels are compiled here too.
 nanobind_add_module(_core NOMINSIZE PROTECT_STACK NB_SUPPRESS_WARNINGS NB_DOMAIN vit_engine core.cpp)
-target_link_libraries(_core PRIVATE vit::compiled vit::hub)
+target_link_libraries(_core PRIVATE vit::compiled vit::hub vit::text)
 if(TARGET vit::cuda)
   target_link_libraries(_core PRIVATE vit::cuda)
 elseif(VIT_CUDA)
@@ -37,11 +37,14 @@ elseif(UNIX)
   target_link_options(_core PRIVATE "LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map")
 endif()
 
+set_property(TARGET _core APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
 install(TARGETS _core LIBRARY DESTINATION vit_engine)
+vit_install_text_libraries("\\.so" vit_engine)
 
 # The licences of what is compiled in: of a fetched package, or of Debian's.
 set(licence_dir "${SKBUILD_METADATA_DIR}/licenses")
-foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" "stb;libstb-dev")
+foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" "stb;libstb-dev"
+                       "sentencepiece;libsentencepiece-dev" "utf8proc;libutf8proc-dev")
   list(POP_FRONT names name)
   get_property(folder GLOBAL PROPERTY VIT_FETCHED_${name})
   if(folder)

@@ -7,6 +7,7 @@
 #include <vit/data/idx.hpp>
 #include <vit/image/exif.hpp>
 #include <vit/image/image_checks.hpp>
+#include <vit/text/tokenizer.hpp>
 #include <vit/vit.hpp>
 
 #include "../support/format_1_run.hpp"
@@ -77,6 +78,33 @@ void configs(std::string_view bytes) {
   if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(image.view()));
 }
 
+/// As a text, as CLIP's merges, and in place of the JSON file that its keys "folder" and "file"
+/// name.
+void tokenizer(std::string_view bytes) {
+  static const auto folders = [] {
+    std::map<Json, std::map<std::string, std::string>> all;
+    for (const auto& folder : std::filesystem::directory_iterator(kFixtures / "tokenizers")) {
+      for (const auto& file : std::filesystem::directory_iterator(folder))
+        all[utf8(folder.path().filename())][utf8(file.path().filename())] =
+            read_file(file, kMostJsonBytes);
+    }
+    return all;
+  }();
+  const auto load = [&](const Json& model, const std::string& replaced) {
+    FilesInMemory files(folders.at(model).begin(), folders.at(model).end());
+    if (replaced != "tokenizer.json") files.erase("tokenizer.json");
+    if (!replaced.empty()) files[replaced] = bytes;
+    return Tokenizer(ModelFiles(files));
+  };
+  static const Tokenizer intact[] = {load("clip", ""), load("siglip", ""), load("gemma", "")};
+  for (const Tokenizer& one : intact) may_fail([&] { one.encode(bytes, 64); });
+  if (bytes.starts_with("#version")) load("clip", "merges.txt").encode(bytes, 64);
+  Json document = parse_json(bytes, "input");
+  const std::string file = document["file"].is_string() ? document["file"] : "";
+  if (folders.contains(document["folder"]) && file.ends_with(".json"))
+    load(document["folder"], file).encode("A cat's <b> </s> <|endoftext|>", 64);
+}
+
 /// All that is read of an image before stb gets it.
 void exif(std::string_view bytes) {
   detail::exif::upright(Image({2, 3}), detail::exif::orientation(bytes));
@@ -104,11 +132,8 @@ void checkpoint(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace vit::fuzz;
   static const std::map<std::string, void (*)(std::string_view)> targets{
-      {"idx", idx},
-      {"safetensors", safetensors},
-      {"configs", configs},
-      {"exif", exif},
-      {"checkpoint", checkpoint}};
+      {"idx", idx},   {"safetensors", safetensors}, {"configs", configs},
+      {"exif", exif}, {"tokenizer", tokenizer},     {"checkpoint", checkpoint}};
   static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
   may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;

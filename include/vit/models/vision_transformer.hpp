@@ -56,6 +56,21 @@ class VisionTransformer final : public ImageModel {
     return run(images, Output::embedding, tape);
   }
 
+  struct Outputs {
+    Tensor embedding;
+    Tensor logits;  ///< undefined if the model has no head
+  };
+
+  /// `embed` and `forward`. They share one pass, unless the model is distilled.
+  Outputs embed_and_forward(const Tensor& images) const {
+    const Tensor embedding = embed(images);
+    if (!has_head()) return {embedding, {}};
+    if (head_.second_classifier) return {embedding, forward(images)};
+    const Backend& ops = embedding.backend();
+    return {embedding,
+            head().forward(config_.cosine_head ? ops.l2_normalize(embedding) : embedding)};
+  }
+
   /// All tokens, [B, N, D], after the last norm. `Pooling::mean` has no norm before its mean.
   Tensor forward_features(const Tensor& images, Tape& tape) const {
     return run(images, Output::features, tape);
