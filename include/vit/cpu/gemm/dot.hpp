@@ -7,11 +7,21 @@
 
 namespace vit::cpu {
 
-struct Fp32Dot {
+/// A step takes one word of `a`, in every lane, and one register of `b`.
+struct WordOperands {
+  static VIT_ALWAYS_INLINE Vec load_a(const float* at) {
+    float word;  // whose bytes may have been written as another type
+    std::memcpy(&word, at, sizeof word);
+    return word;
+  }
+  static VIT_ALWAYS_INLINE Vec load_b(const float* at) { return load(at); }
+};
+
+struct Fp32Dot : WordOperands {
   static constexpr Index kPerWord = 1;
   static constexpr int kSumRegisters = kRegisters * 3 / 4;
 
-  VIT_ALWAYS_INLINE Vec zero(Index /*column*/) const { return 0.0F; }
+  VIT_ALWAYS_INLINE Vec zero(Index /*row*/, Index /*column*/) const { return 0.0F; }
   static VIT_ALWAYS_INLINE Vec step(Vec a, Vec b, Vec sums) { return fma(a, b, sums); }
   VIT_ALWAYS_INLINE Vec finish(Vec sums, Index /*row*/, Index /*column*/) const { return sums; }
 };
@@ -79,17 +89,11 @@ VIT_ALWAYS_INLINE Vec int8_step(Vec a, Vec b, Vec sums) {
 
 #elif !defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX2__)
 
+#define VIT_INT8_WINOGRAD  // winograd.hpp has the step
 inline constexpr bool kHasInt8 = true;
 inline constexpr int kInt8Offset = 0;
-inline constexpr int kInt8Temporaries = 2;
-/// |a| times b with a's sign: a pair of those is at most 2 · 127², so the int16 cannot saturate.
-VIT_ALWAYS_INLINE Vec int8_step(Vec a, Vec b, Vec sums) {
-  const __m256i x = _mm256_castps_si256(a.lanes);
-  const __m256i pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8(_mm256_castps_si256(b.lanes), x));
-  return as_vec(_mm256_add_epi32(_mm256_castps_si256(sums.lanes),
-                                 _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
-}
+inline constexpr int kInt8Temporaries = 0;
+Vec int8_step(Vec a, Vec b, Vec sums);  // never called
 
 #elif defined(__ARM_FEATURE_DOTPROD) && EIGEN_ARCH_ARM64
 
@@ -111,7 +115,7 @@ Vec int8_step(Vec a, Vec b, Vec sums);  // never called
 #endif
 
 /// The sums are int32 until `finish` scales them. The arrays by column are in whole registers.
-struct Int8Dot {
+struct Int8Dot : WordOperands {
   static constexpr Index kPerWord = 4;
   static constexpr int kSumRegisters = kRegisters * 3 / 4 - kInt8Temporaries;
 
@@ -119,7 +123,9 @@ struct Int8Dot {
   const float* column_scales;
   const std::int32_t* column_offsets;  ///< which take `kInt8Offset` out again
 
-  VIT_ALWAYS_INLINE Vec zero(Index column) const { return load_bytes(column_offsets + column); }
+  VIT_ALWAYS_INLINE Vec zero(Index /*row*/, Index column) const {
+    return load_bytes(column_offsets + column);
+  }
   static VIT_ALWAYS_INLINE Vec step(Vec a, Vec b, Vec sums) { return int8_step(a, b, sums); }
   VIT_ALWAYS_INLINE Vec finish(Vec sums, Index row, Index column) const {
     return from_int32(sums) * load(column_scales + column) * row_scales[row];

@@ -4,6 +4,7 @@
 
 #include "vit/cpu/gemm/gemm.hpp"
 #include "vit/cpu/gemm/prepared.hpp"
+#include "vit/cpu/gemm/winograd.hpp"
 
 namespace vit::cpu {
 
@@ -51,7 +52,8 @@ class LowPrecisionPart {
   }
 
  private:
-  static constexpr bool kInt8 = std::is_same_v<Dot, Int8Dot>;
+  static constexpr bool kInt8 = std::is_base_of_v<Int8Dot, Dot>;
+  static constexpr bool kWidens = kInt8 && !std::is_same_v<Dot, Int8Dot>;  // to int16
   static constexpr Index kTileRows = tile_rows<Dot>(kPanelVecs);
 
   Range panel_at(Index column, Index end) const {
@@ -72,7 +74,8 @@ class LowPrecisionPart {
       }
     }
     // An odd number of cache lines spreads the rows over the cache's sets.
-    a_memory_ = Tensor::empty({count, (ceil_div(words_, kFloatsALine) | 1) * kFloatsALine});
+    const Index lines = ceil_div(kWidens ? 2 * words_ : words_, kFloatsALine) | 1;
+    a_memory_ = Tensor::empty({count, lines * kFloatsALine});
     a_ = as_matrix(a_memory_);
     with_type(p_.a.dtype, [&]<class T>() {
       const MatrixOf<T> from = p_.a.as<T>().from(rows_.begin, 0);
@@ -84,6 +87,7 @@ class LowPrecisionPart {
         pack_a_words(a_, from, count, p_.k_size);
       }
     });
+    if constexpr (kWidens) a_ = Dot::widen_a(a_, row_offsets_, count, words_);
   }
 
   /// The elements of K in these words.
@@ -105,7 +109,9 @@ class LowPrecisionPart {
     return PreparedWeight(*p_.prepared).from(p_.first_output + panel.begin).from(words.begin, 0);
   }
 
-  Matrix b_words(Range panel, Range words) const {
+  Matrix b_words(Range panel, Range words) {
+    if constexpr (kWidens)
+      return Dot::widen_b(wide_b_.data(), column_offsets_, prepared_b(panel, words), words_);
     if (p_.prepared != nullptr) return prepared_b(panel, words);
     const Matrix packed{scratch_.b, round_up(panel.size(), kLanes)};
     with_type(p_.b.dtype, [&]<class T>() {
@@ -119,13 +125,18 @@ class LowPrecisionPart {
     if constexpr (kInt8) {
       const PreparedWeight b(*p_.prepared);
       const Index output = p_.first_output + panel.begin;
-      return {row_scales_ + first_row, b.scales(output), b.offsets(output)};
+      if constexpr (kWidens) {
+        return {{{}, row_scales_ + first_row, b.scales(output), column_offsets_},
+                row_offsets_ + first_row};
+      } else {
+        return {{}, row_scales_ + first_row, b.scales(output), b.offsets(output)};
+      }
     } else {
       return {};
     }
   }
 
-  void multiply_block(Range panel, Range words, Lookahead& ahead) const {
+  void multiply_block(Range panel, Range words, Lookahead& ahead) {
     const Matrix b = b_words(panel, words);
     const Index tiles = ceil_div(rows_.size(), kTileRows);
     constexpr Index kTilesAtOnce = kEpilogueRows / kTileRows;
@@ -162,12 +173,16 @@ class LowPrecisionPart {
   Matrix a_;
   Tensor a_memory_;
   float row_scales_[kBlockRows];
+  // Only for operands that are widened.
+  Tensor wide_b_ = kWidens ? Tensor::empty({words_, 2, kPanelWidth}) : Tensor{};
+  std::int32_t row_offsets_[kBlockRows];
+  std::int32_t column_offsets_[kPanelWidth];
 };
 
 template <class Dot>
 void multiply_with(const MixedGemm& p, TileEpilogue epilogue) {
   const GemmCosts costs{.packing_rows = p.prepared != nullptr ? 8 : 16,
-                        .packing_columns = std::is_same_v<Dot, Int8Dot> ? 256 : 128};
+                        .packing_columns = std::is_base_of_v<Int8Dot, Dot> ? 256 : 128};
   share_gemm(
       {p.rows, p.columns, ceil_div(p.k_size, Dot::kPerWord)}, costs,
       [&](Range rows, Range columns) { LowPrecisionPart<Dot>(p, epilogue).run(rows, columns); });
@@ -198,7 +213,7 @@ inline void multiply(DType precision, const MixedGemm& p, TileEpilogue epilogue 
   }
   if constexpr (kHasInt8) {
     require(p.prepared != nullptr, "cpu: int8 is for inference; train in fp32 or bf16");
-    if (precision == DType::i8) return detail::multiply_with<Int8Dot>(p, epilogue);
+    if (precision == DType::i8) return detail::multiply_with<BestInt8Dot>(p, epilogue);
   }
   fail("cpu: ", unsupported_gemm_reason(precision));
 }

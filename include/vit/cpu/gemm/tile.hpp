@@ -62,7 +62,8 @@ VIT_ALWAYS_INLINE void multiply_tile(const Gemm& p, const Dot& dot, Index first_
   Vec sums[Rows][Vecs];
   if (kAddsStartLast || p.start.data == nullptr) {
     VIT_UNROLL for (int r = 0; r < Rows; ++r) {
-      VIT_UNROLL for (int v = 0; v < Vecs; ++v) sums[r][v] = dot.zero(column + v * kLanes);
+      VIT_UNROLL for (int v = 0; v < Vecs; ++v) sums[r][v] =
+          dot.zero(first_row + r, column + v * kLanes);
     }
   } else {
     VIT_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -76,11 +77,10 @@ VIT_ALWAYS_INLINE void multiply_tile(const Gemm& p, const Dot& dot, Index first_
   for (Index left = p.k_size; left > 0; left -= run) {
     if (p.ahead != nullptr) p.ahead->step();
     for (Index k = std::min(run, left); k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
-      Vec b_row[Vecs];
-      VIT_UNROLL for (int v = 0; v < Vecs; ++v) b_row[v] = load(b + v * kLanes);
+      decltype(Dot::load_b(b)) b_row[Vecs];
+      VIT_UNROLL for (int v = 0; v < Vecs; ++v) b_row[v] = Dot::load_b(b + v * kLanes);
       VIT_UNROLL for (int r = 0; r < Rows; ++r) {
-        float word;  // whose bytes may have been written as another type
-        std::memcpy(&word, a + r * p.a.row_stride, sizeof word);
+        const auto word = Dot::load_a(a + r * p.a.row_stride);
         VIT_UNROLL for (int v = 0; v < Vecs; ++v) sums[r][v] =
             Dot::step(word, b_row[v], sums[r][v]);
       }
@@ -106,9 +106,11 @@ VIT_ALWAYS_INLINE void multiply_tile(const Gemm& p, const Dot& dot, Index first_
 
 template <int Rows, int Vecs, class Dot>
 void multiply_tiles(const Gemm& p, const Dot& dot, Range rows, Index column) {
-  const Index last = p.columns - column - (Vecs - 1) * kLanes;
+  // Where masks cost nothing, a second tile for whole registers would only double the code.
+  constexpr bool kAlwaysMasked = kLanes == 16;
+  const Index last = std::min(p.columns - column - (Vecs - 1) * kLanes, kLanes);
   for (Index row = rows.begin; row < rows.end; row += Rows) {
-    if (last >= kLanes) {
+    if (!kAlwaysMasked && last == kLanes) {
       multiply_tile<Rows, Vecs>(p, dot, row, column, AllLanes{});
     } else {
       multiply_tile<Rows, Vecs>(p, dot, row, column, last);
