@@ -1,4 +1,5 @@
-# VIT_CPU=all: src/cpu.cpp once for each instruction set. cpu/dispatch.hpp picks one at start-up.
+# VIT_CPU=all: src/cpu.cpp once for each instruction set, or src/cpu_linear.cpp where only int8
+# differs. cpu/dispatch.hpp picks one at start-up.
 
 block()
   set(flags_baseline "")
@@ -14,11 +15,20 @@ block()
     set(small_code -O2 -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
     set_property(SOURCE src/io.cpp src/models.cpp APPEND PROPERTY COMPILE_OPTIONS -O2)
   endif()
+  # The linker drops what a program never calls, such as a classifier's data sets and writers.
+  set_property(SOURCE src/io.cpp src/models.cpp src/pixels.cpp APPEND PROPERTY COMPILE_OPTIONS
+               -ffunction-sections -fdata-sections)
+  target_link_options(vit_compiled INTERFACE "$<HOST_LINK:LINKER:--gc-sections>")
 
   set(script "${CMAKE_CURRENT_LIST_DIR}/isolate_variant.cmake")
   foreach(name IN ITEMS baseline avx2 avxvnni avx512vnni avx512bf16)
     set(target vit_cpu_${name})
-    add_library(${target} OBJECT src/cpu.cpp)
+    if(name STREQUAL "avxvnni")
+      add_library(${target} OBJECT src/cpu_linear.cpp)
+      target_compile_definitions(${target} PRIVATE VIT_BASE_VARIANT=avx2_variant)
+    else()
+      add_library(${target} OBJECT src/cpu.cpp)
+    endif()
     target_link_libraries(${target} PRIVATE vit_headers Eigen3::Eigen)
     target_compile_definitions(${target} PRIVATE VIT_COMPILED Eigen=vit_eigen VIT_VARIANT=${name}_variant)
     # -march overrides one in CMAKE_CXX_FLAGS, and objcopy cannot rename symbols in LTO's bytecode.
