@@ -3,6 +3,11 @@
 #include <atomic>
 #include <thread>
 
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
 #include "support/support.hpp"
 
 namespace vit::test {
@@ -15,6 +20,19 @@ MemoryPool malloc_pool() {
 
 void skip_without_pool() {
   if (!MemoryPool::kEnabled) SKIP("the pool is bypassed under AddressSanitizer");
+}
+
+/// Each part waits for the other, for a minute at most.
+bool two_parts_meet() {
+  std::atomic<int> arrived = 0;
+  std::atomic<int> met = 0;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  run_parts(2, [&](int /*part*/) {
+    ++arrived;
+    while (arrived < 2 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    if (arrived == 2) ++met;
+  });
+  return met == 2;
 }
 
 }  // namespace
@@ -97,18 +115,31 @@ TEST_CASE("parallel_for covers each item once, also when nested or called from m
 
 TEST_CASE("parts run at the same time, also after the workers have gone to sleep") {
   for (int round = 0; round < 2; ++round) {
-    std::atomic<int> arrived = 0;
-    std::atomic<int> met = 0;
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    run_parts(2, [&](int /*part*/) {
-      ++arrived;
-      while (arrived < 2 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-      if (arrived == 2) ++met;
-    });
-    REQUIRE(met == 2);
+    REQUIRE(two_parts_meet());
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 }
+
+#ifndef _WIN32
+TEST_CASE("the child of a fork has threads too, even if the parent's were busy") {
+#ifdef __SANITIZE_THREAD__
+  SKIP("ThreadSanitizer allows no new thread after a fork");
+#endif
+  const auto child_has_threads = [] {
+    const pid_t child = fork();
+    if (child == 0) _exit(two_parts_meet() ? 0 : 1);
+    int status = -1;
+    waitpid(child, &status, 0);
+    return status == 0;
+  };
+  REQUIRE(two_parts_meet());
+  CHECK(child_has_threads());
+  run_parts(2, [&](int part) {
+    if (part == 0) CHECK(child_has_threads());
+  });
+  CHECK(two_parts_meet());
+}
+#endif
 
 TEST_CASE("an exception in a part reaches the caller, and the threads go on working") {
   const int failing = GENERATE(0, 2);

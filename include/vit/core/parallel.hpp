@@ -102,9 +102,7 @@ VIT_API int parallel_parts(Index items, Index cost_each) {
 
 VIT_API void run_parts(int parts, FunctionRef<void(int)> part) {
   if (parts == 1) return part(0);
-  // Never destroyed: a static object's destructor may still run a model.
-  static auto& pool = *new ThreadPool;
-  pool.run(parts, [&](int index) {
+  ThreadPool::instance().run(parts, [&](int index) {
     const ScopedValue nested(detail::inside_parallel_part, true);
     part(index);
   });

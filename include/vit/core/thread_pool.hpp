@@ -11,16 +11,26 @@
 #include <thread>
 #include <utility>
 
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
 #include "vit/core/function_ref.hpp"
 
 namespace vit {
 
 /// Threads for parts that last microseconds. Each worker has a mailbox that it polls for a while
 /// before it sleeps. The caller takes back a part that its worker has not begun, so a worker that
-/// another program keeps off the cores delays nobody. A pool lives as long as the process.
+/// another program keeps off the cores delays nobody.
 class ThreadPool {
  public:
   using Part = FunctionRef<void(int)>;
+
+  /// The process's pool. It is never destroyed: a static object's destructor may still run a model.
+  static ThreadPool& instance() {
+    static ThreadPool& pool = *new ThreadPool;
+    return pool;
+  }
 
   void run(int parts, Part part) {
     if (busy_.exchange(true, std::memory_order_acquire)) {
@@ -29,19 +39,32 @@ class ThreadPool {
     }
     const Release release{busy_};
     const int threads = start_workers(parts - 1) + 1;
-    for (int index = 1; index < threads; ++index) workers_[index - 1].post(part);
+    for (int index = 1; index < threads; ++index) worker(index).post(part);
     std::exception_ptr first_error = attempt(part, 0);
     for (int index = threads; index < parts && !first_error; ++index)
       first_error = attempt(part, index);
-    for (int index = 1; index < threads; ++index) workers_[index - 1].run_if_not_begun();
+    for (int index = 1; index < threads; ++index) worker(index).run_if_not_begun();
     for (int index = 1; index < threads; ++index) {
-      const std::exception_ptr error = workers_[index - 1].finish();
+      const std::exception_ptr error = worker(index).finish();
       if (!first_error) first_error = error;
     }
     if (first_error) std::rethrow_exception(first_error);
   }
 
  private:
+  class Worker;
+
+  ThreadPool() {
+#ifndef _WIN32
+    // A forked child has none of the threads. It abandons their mailboxes, and starts its own.
+    static ThreadPool* const pool = this;
+    pthread_atfork(nullptr, nullptr, [] {
+      pool->workers_ = nullptr;
+      pool->busy_ = false;
+    });
+#endif
+  }
+
   struct Release {
     std::atomic<bool>& busy;
     ~Release() { busy.store(false, std::memory_order_release); }
@@ -49,14 +72,17 @@ class ThreadPool {
 
   /// Returns how many of them there are: a container may limit the number of threads.
   int start_workers(int wanted) {
+    if (workers_ == nullptr) workers_ = new std::deque<Worker>;
     try {
-      while (std::cmp_less(workers_.size(), wanted))
-        workers_.emplace_back(static_cast<int>(workers_.size()) + 1);
+      while (std::cmp_less(workers_->size(), wanted))
+        workers_->emplace_back(static_cast<int>(workers_->size()) + 1);
       return wanted;
     } catch (const std::system_error&) {
-      return static_cast<int>(workers_.size());
+      return static_cast<int>(workers_->size());
     }
   }
+
+  Worker& worker(int part) { return (*workers_)[part - 1]; }
 
   static std::exception_ptr attempt(Part part, int index) {
     try {
@@ -138,7 +164,7 @@ class ThreadPool {
   };
 
   std::atomic<bool> busy_ = false;  // a second caller runs its parts itself
-  std::deque<Worker> workers_;
+  std::deque<Worker>* workers_ = nullptr;
 };
 
 }  // namespace vit
