@@ -1,6 +1,7 @@
 #include "http.hpp"
 
 #include <array>
+#include <csignal>
 #include <exception>
 #include <iomanip>
 #include <memory>
@@ -72,6 +73,31 @@ struct Transfer {
   }
 };
 
+/// Under CURLOPT_NOSIGNAL, a write to a closed connection may raise SIGPIPE, which would end the
+/// process. This discards it for one thread. Other systems have a socket option, which libcurl
+/// sets.
+class WithoutSigpipe {
+#ifdef __linux__
+ public:
+  WithoutSigpipe() {
+    sigemptyset(&sigpipe_);
+    sigaddset(&sigpipe_, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
+  }
+
+  ~WithoutSigpipe() {
+    if (sigismember(&before_, SIGPIPE) == 1) return;  // the caller collects its own
+    const timespec no_wait{};
+    sigtimedwait(&sigpipe_, nullptr, &no_wait);
+    pthread_sigmask(SIG_UNBLOCK, &sigpipe_, nullptr);
+  }
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t before_{};
+#endif
+};
+
 Response::Failure failure_of(CURLcode code) {
   switch (code) {
     case CURLE_COULDNT_RESOLVE_PROXY:
@@ -101,6 +127,7 @@ Response http_send(const Request& request) {
       request.first_byte > 0 ? curl_slist_append(nullptr, range.c_str()) : nullptr,
       curl_slist_free_all);
   std::array<char, CURL_ERROR_SIZE> reason{};
+  [[maybe_unused]] const WithoutSigpipe guard;  // the clean-up also writes, to end TLS
   const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
   require(curl != nullptr, "cannot start libcurl");
   Transfer transfer{request, curl.get()};
