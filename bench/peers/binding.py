@@ -1,9 +1,10 @@
-"""Times the Python wheel with ViT-Base: beside the native build, and from a cold start.
+"""Times the wheel and libvit.so with ViT-Base beside the native build, and the wheel's cold start.
 
-`make bench-binding ARGS=photo.jpg` builds both first. The results are printed, not saved.
+`make bench-binding ARGS=photo.jpg` builds them first. The results are printed, not saved.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import re
@@ -12,11 +13,12 @@ from functools import partial
 from pathlib import Path
 
 from job import BUILD, Work
-from published import PUBLISHED
+from published import PUBLISHED, SIDE
 from turns import SECONDS_A_TURN, Peer, Sample, Turn, parse_arguments, run_program, take_turns
 
 SITE = BUILD / "wheel/site"
-PRECISIONS = ("fp32", "bf16", "int8")
+LIBVIT = BUILD / "package/bindings/c/libvit.so"
+PRECISIONS = {"fp32": 1, "bf16": 2, "int8": 3}  # as in vit.h
 
 # Whole programs, which get the model's folder and the image, and print the top class.
 FIRST_ANSWER = {
@@ -45,6 +47,32 @@ def wheel_work(weights: Path, image: Path, precision: str, threads: int) -> Work
     return partial(model.logits, model.preprocess([image]))
 
 
+class LoadOptions(ctypes.Structure):
+    _fields_ = [
+        ("device", ctypes.c_char_p),
+        ("precision", ctypes.c_int32),
+        ("map_weights", ctypes.c_int32),
+    ]
+
+
+def libvit_work(weights: Path, image: Path, precision: str, threads: int) -> Work:
+    library = ctypes.CDLL(str(LIBVIT))
+    library.vit_last_error.restype = ctypes.c_char_p
+
+    def call(name: str, *arguments: object) -> None:
+        if getattr(library, f"vit_{name}")(*arguments) != 0:
+            sys.exit(library.vit_last_error().decode())
+
+    model, options = ctypes.c_void_p(), LoadOptions(precision=PRECISIONS[precision])
+    pixels, logits = (ctypes.c_float * (3 * SIDE * SIDE))(), (ctypes.c_float * 1000)()
+    call("set_num_threads", threads)
+    call("load_folder", bytes(weights), ctypes.byref(options), ctypes.byref(model))
+    call("preprocess_file", model, bytes(image), pixels, ctypes.c_size_t(len(pixels)))
+    return partial(
+        call, "logits", model, pixels, ctypes.c_size_t(1), logits, ctypes.c_size_t(len(logits))
+    )
+
+
 def native_turn(weights: Path, image: Path, precision: str, threads: int) -> Sample:
     done = run_program(
         BUILD / "bench/latency_bench",
@@ -60,12 +88,14 @@ def cold_turn(program: str, weights: Path, image: Path) -> Sample:
 
 
 def report(row: str, engines: dict[str, Turn | Peer], turns: int) -> None:
-    (_, ours), (peer, theirs) = take_turns(engines, turns).items()
-    print(
-        f"{row}: wheel {ours['ms']:g} ms, {peer} {theirs['ms']:g} ms; "
-        f"{theirs['ms'] / ours['ms']:.2f} times its speed",
-        flush=True,
-    )
+    """Compares each engine with the last one."""
+    *bindings, (peer, theirs) = take_turns(engines, turns).items()
+    for name, ours in bindings:
+        print(
+            f"{row}: {name} {ours['ms']:g} ms, {peer} {theirs['ms']:g} ms; "
+            f"{theirs['ms'] / ours['ms']:.2f} times its speed",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -78,6 +108,8 @@ def main() -> None:
         parser.error(f"no row matches '{arguments.only}'")
     if not SITE.is_dir():
         parser.error(f"there is no wheel in {SITE}; run make wheel")
+    if not LIBVIT.exists():
+        parser.error(f"there is no {LIBVIT}; run make bench-extras")
     sys.path.insert(0, str(SITE))
     os.environ["PYTHONPATH"] = str(SITE)
     weights, image = PUBLISHED["ViT-Base"].download(), arguments.image
@@ -101,6 +133,7 @@ def main() -> None:
             job = (weights, image, row.removeprefix("latency: "), arguments.threads)
             engines = {
                 "wheel": Peer(partial(wheel_work, *job)),
+                "libvit.so": Peer(partial(libvit_work, *job)),
                 "latency_bench": partial(native_turn, *job),
             }
         report(row, engines, arguments.turns)

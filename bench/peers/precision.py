@@ -17,8 +17,9 @@ import numpy as np
 from exports import published_model
 from job import BUILD
 from numpy.typing import NDArray
+from only_avx2 import PACKAGE, checked_work, children_held_to_avx2
 from outputs import peer_outputs
-from pages import write_precision_tables
+from pages import figure, write_precision_tables, write_table
 from photos import Photo, find_photos, folder_of
 from published import PUBLISHED, Floats
 from runtimes import one_call, queued_calls
@@ -57,6 +58,8 @@ VIT = [Engine("vit", "bf16"), Engine("vit", "int8")]
 MERGED = Engine("vit", "int8", 0.3)
 OPENVINO = [Engine("OpenVINO", "bf16"), Engine("OpenVINO", "int8")]
 PEERS = [*OPENVINO, Engine("ONNX Runtime", "int8")]
+AVX2_PEERS = [PEER_FP32, Engine("ONNX Runtime", "fp32")]
+AVX2_ROW = "avx2: ViT-Base"
 
 
 def cosines(a: Floats, b: Floats) -> NDArray[np.float64]:
@@ -101,7 +104,7 @@ class Comparison:
         return np.array([row[key] for row in rows], np.float32)
 
     def prepare(self, table: str) -> None:
-        for engine in (PEER_FP32, *PEERS):
+        for engine in AVX2_PEERS if table == "avx2" else (PEER_FP32, *PEERS):
             if table == "fidelity":
                 self.outputs(engine)
             else:
@@ -126,10 +129,12 @@ class Comparison:
             results[str(engine)] = {key: round(float(value), 6) for key, value in figures.items()}
         return results
 
-    def latency_bench(self, engine: Engine, requests: int) -> Sample:
+    def latency_bench(
+        self, engine: Engine, requests: int, folder: Path = BUILD / "bench"
+    ) -> Sample:
         """The median latency of one request thread, or the time per image of several."""
         done = run_program(
-            BUILD / "bench/latency_bench",
+            folder / "latency_bench",
             *self.flags(engine),
             *("--requests", requests, "--seconds", SECONDS_A_TURN, "--json"),
             self.photos[0].file,
@@ -150,6 +155,21 @@ class Comparison:
 
         pixels = self.model.pixels(self.photos[0].file)
         return self.time(self.engines, turn_of)
+
+    def avx2(self) -> Results:
+        """The latency of the package and of the peers' fp32, on what looks like a CPU with AVX2."""
+
+        def turn_of(engine: Engine) -> Turn | Peer:
+            if engine.runtime == "vit":
+                return partial(self.latency_bench, engine, 1, PACKAGE)
+            work = (self.file(engine), engine.precision, pixels, self.threads)
+            prepare = partial(one_call, engine.runtime, *work)
+            return Peer(partial(checked_work, engine.runtime, prepare))
+
+        pixels = self.model.pixels(self.photos[0].file)
+        self.prepare("avx2")
+        with children_held_to_avx2():
+            return self.time([VIT_FP32, Engine("vit", "int8"), *AVX2_PEERS], turn_of)
 
     def requests(self) -> Results:
         def turn_of(engine: Engine) -> Turn | Peer:
@@ -191,10 +211,17 @@ class Comparison:
         return self.time(engines, lambda engine: partial(turn, engine))
 
 
-TABLES = {
-    table.__name__: table
-    for table in (Comparison.fidelity, Comparison.latency, Comparison.requests, Comparison.folder)
-}
+TABLES = (Comparison.fidelity, Comparison.latency, Comparison.requests, Comparison.folder)
+ROWS = {f"{table.__name__}: {name}": table for name in PUBLISHED for table in TABLES}
+ROWS[AVX2_ROW] = Comparison.avx2
+
+
+def write_avx2_table(results: Results) -> None:
+    lines = [["Engine", "ms", *(f"Ratio to {peer}" for peer in AVX2_PEERS)]]
+    for engine, each in results.items():
+        ratios = [f"{results[str(peer)]['ms'] / each['ms']:.2f}×" for peer in AVX2_PEERS]
+        lines.append([engine, figure(each["ms"]), *ratios])
+    write_table("performance.md", "avx2", lines)
 
 
 def main() -> None:
@@ -213,24 +240,27 @@ def main() -> None:
     photos = [photo for photo in find_photos(arguments.photos) if photo.digest not in calibrated]
     if not photos:
         parser.error(f"{arguments.photos} has no JPEG or PNG files that are not for calibration")
-    if not any(re.search(arguments.only, f"{t}: {name}") for t in TABLES for name in PUBLISHED):
+    rows = [row for row in ROWS if re.search(arguments.only, row)]
+    if not rows:
         parser.error(f"no row matches '{arguments.only}'")
 
     saved = SavedResults("precision.json")
     for name in PUBLISHED:
-        tables = [table for table in TABLES if re.search(arguments.only, f"{table}: {name}")]
-        if not tables:
+        own_rows = [row for row in rows if row.endswith(f": {name}")]
+        if not own_rows:
             continue
         comparison = Comparison(
             name, photos[: arguments.count], calibration, arguments.threads, arguments.turns
         )
-        for table in tables:
+        for row in own_rows:
             if arguments.prepare:
-                comparison.prepare(table)
+                comparison.prepare(ROWS[row].__name__)
             else:
-                saved.add(f"{table}: {name}", TABLES[table](comparison))
+                saved.add(row, ROWS[row](comparison))
     if not arguments.prepare:
         write_precision_tables(list(PUBLISHED), saved.rows)
+        if AVX2_ROW in saved.rows:
+            write_avx2_table(saved.rows[AVX2_ROW])
 
 
 if __name__ == "__main__":
