@@ -1,6 +1,10 @@
-# vit::c is libvit.so, the C interface. A sanitized library would not load into a plain program.
+# vit::c is libvit.so, the C interface.
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR VIT_SANITIZED)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  return()
+endif()
+# A plain program, such as the tests' Python, must preload the sanitizer. That works with GCC's ASan.
+if(VIT_SANITIZED AND NOT "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_FLAGS}" MATCHES "^GNU .*=address")
   return()
 endif()
 option(VIT_BUILD_C "Build libvit.so, the C interface" ${VIT_INSTALL})
