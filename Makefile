@@ -147,11 +147,11 @@ bench-%: all $(PEERS)/.complete
 	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)
 
 bench-ranks: mpi
-bench-models bench-patches: bench-extras
+bench-binding bench-models bench-patches bench-precision: bench-extras
 bench-extras: configure
 	@$(INSTALL) python3-dev dataset-fashion-mnist
 	cmake --preset package
-	cmake --build build/package --parallel $(JOBS) --target model_bench
+	cmake --build build/package --parallel $(JOBS) --target model_bench latency_bench only_avx2 vit_c
 
 .deps/python-%/.complete: scripts/requirements-%.txt
 	@python3 -c 'import ensurepip' 2>/dev/null || $(INSTALL) python3 python3-venv

@@ -113,5 +113,11 @@ foreach(file IN LISTS modules)
     add_test(NAME ${name} COMMAND Python3::Interpreter -B "${file}" -v Tests.test_${name})
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "OK \\(skipped" TIMEOUT 600
       ENVIRONMENT "${environment}")
+    if(VIT_SANITIZED AND TARGET vit_c AND source MATCHES "from libvit import")  # Python itself leaks
+      execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-file-name=libasan.so
+                      OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
+      set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+        "LD_PRELOAD=${asan} libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0)
+    endif()
   endforeach()
 endforeach()

@@ -60,18 +60,10 @@ struct WithGil {
 struct Fork {
   static inline std::atomic<int> running_calls = 0;
   static inline thread_local int own_calls = 0;  // a GPU's driver may fork inside one
-  static inline std::atomic<bool> may_have_workers = false;
-  static inline std::atomic<bool> lost_workers = false;
 
   /// Python forks with the GIL held, so no new call begins during this wait.
   static void prepare() {
     while (running_calls > own_calls) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-
-  /// With one thread, the library never touches its thread pool.
-  static void in_child() {
-    lost_workers = may_have_workers.load();
-    if (lost_workers) vit::set_num_threads(1);
   }
 };
 
@@ -81,7 +73,6 @@ class NativeCall {
   NativeCall() {
     ++Fork::running_calls;
     ++Fork::own_calls;
-    if (vit::num_threads() > 1) Fork::may_have_workers = true;
     released_.emplace();
   }
   ~NativeCall() {  // before it waits for the GIL
@@ -92,14 +83,6 @@ class NativeCall {
  private:
   std::optional<WithoutGil> released_;
 };
-
-void set_num_threads(int threads) {
-  vit::require(threads <= 1 || !Fork::lost_workers,
-               "set_num_threads: this process was forked after vit's threads had started, so it "
-               "has only one; use multiprocessing's 'spawn' method, or fork before load");
-  vit::set_num_threads(threads);
-  if (Fork::running_calls > 0) Fork::may_have_workers = true;
-}
 
 vit::DType precision_named(const std::string& name) {
   for (const vit::DType dtype : {vit::DType::f32, vit::DType::bf16, vit::DType::i8})
@@ -231,7 +214,7 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 
 NB_MODULE(_core, core) {
 #ifndef _WIN32
-  pthread_atfork(Fork::prepare, nullptr, Fork::in_child);
+  pthread_atfork(Fork::prepare, nullptr, nullptr);
 #endif
   nb::set_leak_warnings(false);  // a daemon thread may still hold a model at exit
 
@@ -243,7 +226,7 @@ NB_MODULE(_core, core) {
   nb::register_exception_translator(translate_error, error);
 
   core.def("num_threads", vit::num_threads);
-  core.def("set_num_threads", set_num_threads);
+  core.def("set_num_threads", vit::set_num_threads);
   core.def("find_model", find_model);
   core.def("load", load, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 

@@ -344,12 +344,8 @@ class Processes(Case):
             def child():
                 signal.alarm(60)
                 assert np.allclose(model.embed([PNG] * 8), expected, atol=1e-5)
-                assert vit_engine.num_threads() == 1
-                try:
-                    vit_engine.set_num_threads(2)
-                except vit_engine.Error as error:
-                    os._exit("spawn" not in str(error))
-                os._exit(1)
+                assert vit_engine.num_threads() == 2
+                os._exit(0)
             try:
                 for _ in range(20):
                     assert os.waitpid(os.fork() or child(), 0)[1] == 0

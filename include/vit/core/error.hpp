@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "vit/core/api.hpp"
+#include "vit/core/function_ref.hpp"
 
 namespace vit {
 
@@ -29,13 +30,22 @@ class Error : public std::runtime_error {
   explicit Error(std::string_view message) : std::runtime_error(printable(message)) {}
 };
 
+namespace detail {
+
+/// Not inlined: a stream's set-up is a kilobyte of code, and there are hundreds of messages.
+inline VIT_NEVER_INLINE std::string streamed(FunctionRef<void(std::ostream&)> write) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  write(out);
+  return out.str();
+}
+
+}  // namespace detail
+
 /// The parts, streamed into one string.
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return out.str();
+  return detail::streamed([&](std::ostream& out) { (out << ... << parts); });
 }
 
 template <class... Parts>
