@@ -47,6 +47,7 @@ else()
   set_property(SOURCE src/cpu.cpp src/pixels.cpp APPEND PROPERTY COMPILE_OPTIONS ${VIT_CPU_FLAGS})
 endif()
 
+include(cmake/codecs.cmake)
 include(cmake/cuda.cmake)
 include(cmake/distributed.cmake)
 include(cmake/hub.cmake)

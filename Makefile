@@ -4,6 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 INSTALL := sh scripts/install-system-packages
 PACKAGES := g++ cmake ca-certificates zlib1g-dev libstb-dev libcurl4-openssl-dev libssl-dev
 PACKAGES += libsentencepiece-dev libutf8proc-dev
+PACKAGES += libjpeg-dev libwebp-dev libtiff-dev libheif-dev
 # With no client for conda-forge, Debian's own versions of these are new enough.
 PACKAGES += $(if $(shell command -v micromamba),,libeigen3-dev nlohmann-json3-dev libcli11-dev)
 MPI := libopenmpi-dev openmpi-bin
@@ -140,8 +141,8 @@ format: $(LINTERS)/.complete
 	@clang-format -i $(CPP_FILES)
 	$(LINTERS)/bin/ruff format
 
-# Beside the peers: bench-models, bench-precision, bench-mnist, bench-images, bench-ranks; and
-# bench-patches.
+# Beside the peers: bench-models, bench-precision, bench-mnist, bench-images, bench-decode,
+# bench-ranks; and bench-patches.
 bench-%: all $(PEERS)/.complete
 	@$(INSTALL) time
 	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)

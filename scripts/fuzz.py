@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 BUILD = ROOT / "build" / "fuzz"
-TARGETS = ["configs", "checkpoint", "safetensors", "exif", "idx", "tokenizer"]
+TARGETS = ["configs", "checkpoint", "safetensors", "exif", "tiff", "idx", "tokenizer"]
 
 
 def header_of(path: Path) -> bytes:
@@ -51,8 +51,19 @@ def seeds(target: str) -> Iterator[bytes]:
             place = {"folder": path.parent.name, "file": path.name}
             yield json.dumps(document | place, ensure_ascii=False, separators=(",", ":")).encode()
     elif target == "exif":
-        images = sorted((FIXTURES / "pictures").iterdir())
+        images = sorted([*FIXTURES.glob("pictures/*"), *FIXTURES.glob("codecs/*")])
         yield from (p.read_bytes() for p in images if p.suffix not in (".txt", ".safetensors"))
+    elif target == "tiff":  # the values of the tags that fuzz.cpp lists, and then the samples
+        for bits, photometric, samples, planes, extra in (
+            (1, 0, 1, 1, 0),
+            (4, 3, 1, 1, 0),
+            (16, 2, 4, 2, 1),
+            (8, 5, 4, 1, 0),
+            (8, 6, 3, 1, 0),
+        ):
+            for tile in (0, 16):
+                tags = [19, 5, bits, 1, photometric, 6, samples, 2, planes, tile, tile, extra, 1]
+                yield bytes(tags) + bytes(range(256)) * 8
     else:
         header = json.loads(header_of(FIXTURES / "format_1" / "checkpoint.safetensors"))
         yield header["__metadata__"]["vit.checkpoint"].encode()

@@ -27,6 +27,9 @@ target_link_libraries(test_cases PUBLIC vit::compiled vit::text Catch2::Catch2Wi
 if(VIT_WITHOUT_TOKENIZERS)
   target_compile_definitions(test_cases PRIVATE VIT_WITHOUT_TOKENIZERS)
 endif()
+if(VIT_JPEG AND VIT_JPEG_WORKS)
+  target_compile_definitions(test_cases PRIVATE VIT_WITH_JPEG)
+endif()
 
 add_executable(vit_tests)
 target_link_libraries(vit_tests PRIVATE test_cases $<TARGET_NAME_IF_EXISTS:vit_cuda>)

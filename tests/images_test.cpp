@@ -1,11 +1,11 @@
 // Decoding and changing images, against what Pillow and torchvision gave.
 
+#include "support/images.hpp"
+
 #include <fstream>
 #include <set>
 
 #include <zlib.h>
-
-#include "support/support.hpp"
 
 namespace vit::test {
 namespace {
@@ -34,21 +34,6 @@ Image apply(const std::string& operation, Image image, std::istream& arguments) 
   if (operation == "contrast") adjust_contrast(image, next(0.0F));
   if (operation == "saturation") adjust_saturation(image, next(0.0F));
   return image;
-}
-
-double largest_difference(const Image& image, const Tensor& expected) {
-  REQUIRE(Shape{image.height(), image.width(), 3} == expected.shape());
-  double largest = 0;
-  for (Index i = 0; i < expected.size(); ++i)
-    largest = std::max(largest, std::abs(1.0 * image.bytes()[i] - expected.data()[i]));
-  return largest;
-}
-
-double mean_difference(const Image& a, const Image& b) {
-  REQUIRE(a.size() == b.size());
-  double total = 0;
-  for (std::size_t i = 0; i < a.bytes().size(); ++i) total += std::abs(a.bytes()[i] - b.bytes()[i]);
-  return total / static_cast<double>(a.bytes().size());
 }
 
 }  // namespace
@@ -97,14 +82,7 @@ TEST_CASE(
     const std::string bytes = file_content(fixture_path("pictures/" + name));
     // Two JPEG decoders round in the transform, the upsampling and the colours.
     CHECK(largest_difference(decode_image(bytes), pixels) <= (name.ends_with("jpg") ? 3 : 0));
-    for (std::size_t kept = 0; kept < bytes.size(); kept += 7) {
-      try {
-        const Image image = decode_image(bytes.substr(0, kept));  // it may have lost no pixel
-        CHECK(image == decode_image(bytes));
-      } catch (const Error& error) {
-        CHECK_THAT(error.what(), Catch::Matchers::StartsWith("the image"));
-      }
-    }
+    check_cuts_of(bytes);
   }
 }
 
@@ -130,7 +108,7 @@ TEST_CASE("a photo comes out upright from each of the eight orientations") {
 
 TEST_CASE("a file that is no image, is damaged or is too large is refused by its cause") {
   CHECK_FAILS(decode_image(""), "is empty");
-  CHECK_FAILS(decode_image("RIFF....WEBP"), "is not a JPEG, PNG, BMP or GIF");
+  CHECK_FAILS(decode_image("RIFF....WAVE"), "is not a JPEG, PNG, BMP, GIF, WebP, TIFF, HEIC or");
   CHECK_FAILS(load_image("no such.png"), "\"no such.png\": No such file");
   std::string png = file_content(fixture_path("pictures/rgb.png"));
   png[png.size() / 2] ^= 1;

@@ -222,10 +222,7 @@ vit_status vit_preprocess_file(const vit_model* model, const char* path, float* 
 vit_status vit_preprocess_bytes(const vit_model* model, const void* bytes, size_t size,
                                 float* image, size_t capacity) {
   return guarded(__func__, [&] {
-    const VisionTransformer& self = unwrap(model);
-    const vit::Image decoded =
-        vit::decode_image(to_view(bytes, size), self.preprocessing().format_to_load());
-    copy_out(self.preprocess(decoded.view()), image, capacity);
+    copy_out(unwrap(model).preprocess_bytes(to_view(bytes, size)), image, capacity);
   });
 }
 

@@ -116,7 +116,7 @@ typedef struct vit_pixels {
   vit_pixel_format format;
 } vit_pixels;
 
-/// A JPEG, PNG, BMP or GIF file.
+/// An image file. A large JPEG is decoded only as finely as the model needs.
 vit_status vit_preprocess_file(const vit_model* model, const char* path, float* image,
                                size_t capacity);
 /// The bytes of such a file.

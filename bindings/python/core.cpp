@@ -160,11 +160,8 @@ Tensor wrap(const Array& array) {
 Tensor preprocess_one(const Model& model, const Source& source, Index number) {
   if (const auto* path = std::get_if<vit::Path>(&source)) return model.preprocess(*path);
   try {
-    if (const auto* bytes = std::get_if<nb::bytes>(&source)) {
-      const vit::Image image = vit::decode_image({bytes->c_str(), bytes->size()},
-                                                 model.preprocessing().format_to_load());
-      return model.preprocess(image.view());
-    }
+    if (const auto* bytes = std::get_if<nb::bytes>(&source))
+      return model.preprocess_bytes({bytes->c_str(), bytes->size()});
     using enum vit::PixelFormat;
     const auto& pixels = std::get<Pixels>(source);
     const Index channels = pixels.shape(2);

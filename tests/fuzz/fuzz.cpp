@@ -5,8 +5,8 @@
 #include <fstream>
 
 #include <vit/data/idx.hpp>
-#include <vit/image/exif.hpp>
-#include <vit/image/image_checks.hpp>
+#include <vit/image/codecs/checks.hpp>
+#include <vit/image/codecs/exif.hpp>
 #include <vit/text/tokenizer.hpp>
 #include <vit/vit.hpp>
 
@@ -105,11 +105,45 @@ void tokenizer(std::string_view bytes) {
     load(document["folder"], file).encode("A cat's <b> </s> <|endoftext|>", 64);
 }
 
-/// All that is read of an image before stb gets it.
+/// All that is read of an image before its decoder gets it.
 void exif(std::string_view bytes) {
-  detail::exif::upright(Image({2, 3}), detail::exif::orientation(bytes));
+  detail::exif::upright({Image({2, 3})}, detail::exif::orientation(bytes));
+  detail::exif::orientation(bytes, bytes);
   detail::opaque_gif(bytes);
   detail::expect_decodable(bytes, "input");
+}
+
+/// The unpacking of a TIFF's samples. The first bytes are the values of the tags, so that the image
+/// stays small, and each strip or tile holds the rest.
+void tiff(std::string_view bytes) {
+  // Width, height, bits, compression, photometric, orientation, samples, rows a strip, planes, a
+  // tile's width and height, extra samples, sample format. One whose value is 0 is left out.
+  constexpr std::array kTags{256, 257, 258, 259, 262, 274, 277, 278, 284, 322, 323, 338, 339};
+  constexpr int kChunks = 64;
+  const detail::Bytes input{bytes};
+  const std::string_view samples = input.part(kTags.size(), 0xffff);
+  const auto words = [](std::initializer_list<std::uint64_t> values) {
+    std::string packed;
+    for (const std::uint64_t value : values)
+      packed += {static_cast<char>(value), static_cast<char>(value >> 8)};
+    return packed;
+  };
+  constexpr std::uint64_t kOffsets = 8;
+  constexpr std::uint64_t kCounts = kOffsets + 2 * kChunks;
+  constexpr std::uint64_t kSamples = kCounts + 2 * kChunks;
+  // Type (16 bits), count and value, by tag. Any bytes will do for a palette.
+  std::map<std::uint64_t, std::string> entries{
+      {273, words({3, kChunks, 0, kOffsets, 0})},
+      {279, words({3, kChunks, 0, kCounts, 0})},
+      {320, words({3, 3U << (input.number(2, 1) & 7), 0, kOffsets, 0})}};
+  for (std::size_t i = 0; i < kTags.size(); ++i) {
+    if (input.number(i, 1) != 0) entries[kTags[i]] = words({3, 1, 0, input.number(i, 1), 0});
+  }
+  std::string file = "II" + words({42, kSamples + samples.size(), 0});
+  for (int i = 0; i < 2 * kChunks; ++i) file += words({i < kChunks ? kSamples : samples.size()});
+  file.append(samples).append(words({entries.size()}));
+  for (const auto& [tag, entry] : entries) file += words({tag}) + entry;
+  decode_image(file + words({0, 0}), PixelFormat::rgba);
 }
 
 /// As the JSON of a checkpoint whose tensors are right, and the run then goes on.
@@ -132,8 +166,8 @@ void checkpoint(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace vit::fuzz;
   static const std::map<std::string, void (*)(std::string_view)> targets{
-      {"idx", idx},   {"safetensors", safetensors}, {"configs", configs},
-      {"exif", exif}, {"tokenizer", tokenizer},     {"checkpoint", checkpoint}};
+      {"idx", idx},   {"safetensors", safetensors}, {"configs", configs},      {"exif", exif},
+      {"tiff", tiff}, {"tokenizer", tokenizer},     {"checkpoint", checkpoint}};
   static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
   may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;

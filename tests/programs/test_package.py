@@ -94,6 +94,9 @@ class SlowTests(PackageTest):
         self.assertTrue(any((prefix / "share/doc/vit/licences/eigen").iterdir()))
         self.shell("strip", "build/classifier")
         self.assertLess((self.folder / "build/classifier").stat().st_size, 3e6)
+        needed = re.findall(r"NEEDED +lib([^.]+)", self.shell("objdump", "-p", "build/classifier"))
+        listed = {"c", "m", "stdc++", "gcc_s", "z", "jpeg", "webp", "webpdemux", "tiff"}
+        self.assertLessEqual(set(needed), listed)
         label = self.shell("build/classifier", MODELS / "vit", IMAGE).strip()
         self.assertEqual(
             self.shell(*WITHOUT_AVX, "build/classifier", MODELS / "vit", IMAGE).strip(), label

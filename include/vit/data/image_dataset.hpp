@@ -6,12 +6,27 @@
 #include "vit/data/dataset.hpp"
 #include "vit/data/labelled_images.hpp"
 #include "vit/image/compose.hpp"
+#include "vit/image/image_file.hpp"
 
 #ifdef VIT_DEFINE_IO
 #include "vit/image/preprocessing_finder.hpp"
 #endif
 
 namespace vit {
+
+/// An item's `load` for a file. With it, `ImageDataset` decodes a large JPEG only as finely as its
+/// transform needs.
+struct ImageFileLoader {
+  Path::string_type path;  ///< a `Path` takes several times the memory
+  PixelFormat format = PixelFormat::rgb;
+
+  Image operator()() const { return load_image(path, format); }
+
+  ReducedImage reduced(SizeNeeded size_needed) const {
+    return decode_reduced(read_file(path, kMostImageFileBytes), size_needed, format,
+                          text(Path(path)));
+  }
+};
 
 /// Images as a model's samples: each is loaded and transformed whenever it is read.
 class ImageDataset : public Dataset {
@@ -52,7 +67,9 @@ class ImageDataset : public Dataset {
   }
 
   Image pixels(const LabelledImages::Item& item, Random& random) const {
-    Image image = item.load();
+    const auto needed = [&](ImageSize whole) { return transform_.size_needed(whole, random); };
+    const auto* file = item.load.target<ImageFileLoader>();
+    ReducedImage image = file != nullptr ? file->reduced(needed) : ReducedImage{item.load()};
     try {
       return transform_.pixels(std::move(image), random);
     } catch (const Error& error) {

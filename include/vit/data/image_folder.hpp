@@ -34,6 +34,8 @@ struct ImageSetOptions {
   /// Held-out duplicates of training images are dropped. If that would cost a class more than half
   /// of its validation images, this holds out each image together with its duplicates instead.
   bool group_duplicates = true;
+  /// Lets an `ImageDataset` decode a large JPEG only as finely as its transform needs.
+  bool reduce_jpegs = true;
 };
 
 struct ImageSet {
@@ -68,11 +70,11 @@ inline std::vector<LabelledImages::Item> read_items(const std::vector<Path>& fil
   parallel_each(std::ssize(files), [&](Index i) {
     try {
       const std::string bytes = read_file(files[i], kMostImageFileBytes);
-      if (options.verify) decode_image(bytes, PixelFormat::rgb, text(files[i]));
-      items[i] = {
-          utf8(files[i].lexically_relative(tree)), 0,
-          [path = files[i].native(), format = options.format] { return load_image(path, format); },
-          hash_bytes(bytes)};
+      const auto smallest = [](ImageSize /*whole*/) { return ImageSize(1); };
+      if (options.verify) decode_reduced(bytes, smallest, PixelFormat::rgb, text(files[i]));
+      const ImageFileLoader load{files[i].native(), options.format};
+      items[i] = {utf8(files[i].lexically_relative(tree)), 0, load, hash_bytes(bytes)};
+      if (!options.reduce_jpegs) items[i].load = [load] { return load(); };
     } catch (const Error& error) {
       errors[i] = error.what();
     }

@@ -59,14 +59,16 @@ inline std::vector<Path> visible_entries(const Path& folder, Skipped& skipped) {
 inline bool is_image_file(const Path& path) {
   static const std::set<std::string> extensions{".jpg",  ".jpeg", ".jpe",  ".jfif", ".png",  ".bmp",
                                                 ".gif",  ".webp", ".heic", ".heif", ".avif", ".tif",
-                                                ".tiff", ".jxl",  ".ppm",  ".pgm"};
+                                                ".tiff", ".hif",  ".jxl",  ".ppm",  ".pgm"};
   if (extensions.contains(lower_case(utf8(path.extension())))) return true;
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   const os::File file = os::open(path, "rb");
-  std::string start(16, '\0');
-  return file != nullptr && std::fread(start.data(), 1, start.size(), file.get()) > 0 &&
-         starts_like_an_image(start) && !start.starts_with("BM");  // two letters prove too little
+  std::string start(kImageSignatureBytes, '\0');
+  if (file == nullptr || std::fread(start.data(), 1, start.size(), file.get()) == 0) return false;
+  // A BMP's two letters prove too little, and cameras' raw files start as a TIFF does.
+  const std::optional<ImageKind> kind = image_kind(start);
+  return kind && kind != ImageKind::bmp && kind != ImageKind::tiff;
 }
 
 inline Path real_path(const Path& folder) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "vit/core/api.hpp"
+#include "vit/core/random.hpp"
 #include "vit/image/image.hpp"
 #include "vit/image/vectorized.hpp"
 
@@ -19,6 +20,13 @@ VIT_API void adjust_saturation(Image& image, float factor);
 
 /// Turns the colour wheel by this share of a full turn. The result is torchvision's for tensors.
 VIT_API void adjust_hue(Image& image, float turns);
+
+/// As a transform.
+struct Grayscale {
+  Image operator()(const Image& image, Random& /*random*/) const {
+    return {image, PixelFormat::grey};
+  }
+};
 
 /// One sample's floats, [channels, height, width].
 struct Planes {

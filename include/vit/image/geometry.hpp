@@ -4,9 +4,11 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <span>
 
 #include "vit/core/api.hpp"
 #include "vit/image/image.hpp"
+#include "vit/image/reduced.hpp"
 #include "vit/image/resampling.hpp"
 
 #ifdef VIT_DEFINE_PIXELS
@@ -20,8 +22,18 @@ using Fill = std::array<std::uint8_t, 4>;
 
 /// The box `window` of the image resized to `size`; nothing else of it is computed. Where the
 /// window leaves the image, it has `fill`.
-VIT_API Image resize(const ImageView& image, ImageSize size, Filter filter, const Box& window,
+VIT_API Image resize(const ReducedView& image, ImageSize size, Filter filter, const Box& window,
                      const Fill& fill = {});
+
+inline Image resize(const ImageView& image, ImageSize size, Filter filter, const Box& window,
+                    const Fill& fill = {}) {
+  return resize(ReducedView{image}, size, filter, window, fill);
+}
+
+/// The same with no rounding to bytes, as torchvision resizes a tensor of floats with antialiasing.
+/// Writes the pixels / 255 as [channels, height, width].
+VIT_API void resize_as_floats(const ReducedView& image, ImageSize size, Filter filter,
+                              const Box& window, const Fill& fill, std::span<float> planes);
 
 inline Image resize(const ImageView& image, ImageSize size, Filter filter = Filter::bilinear) {
   return resize(image, size, filter, {.size = size});
@@ -60,21 +72,29 @@ inline Box centred(ImageSize size, ImageSize within, Centring centring = Centrin
 }
 
 #ifdef VIT_DEFINE_PIXELS
+namespace detail {
 
-VIT_API Image resize(const ImageView& image, ImageSize size, Filter filter, const Box& window,
-                     const Fill& fill) {
+/// The rows and the columns of an image of `size` that are in `window`.
+inline std::pair<Range, Range> visible_part(ImageSize size, const Box& window) {
   constexpr Index kFarthest = Index{1} << 48;
   require(size.height > 0 && size.width > 0 && std::max(size.height, size.width) < kFarthest,
           "resize: cannot resize to ", size.width, " by ", size.height);
   require(std::max(window.top, window.left) < kFarthest &&
               std::min(window.top, window.left) > -kFarthest,
           "resize: the window is out of reach");
-  Image result(window.size, image.format());
-  const int channels = image.channels();
-  const Range rows{std::max<Index>(window.top, 0),
-                   std::min(window.top + result.height(), size.height)};
-  const Range columns{std::max<Index>(window.left, 0),
-                      std::min(window.left + result.width(), size.width)};
+  const auto [height, width] = window.size.checked("Image");
+  return {{std::max<Index>(window.top, 0), std::min(window.top + height, size.height)},
+          {std::max<Index>(window.left, 0), std::min(window.left + width, size.width)}};
+}
+
+}  // namespace detail
+
+VIT_API Image resize(const ReducedView& image, ImageSize size, Filter filter, const Box& window,
+                     const Fill& fill) {
+  const auto [rows, columns] = detail::visible_part(size, window);
+  const ImageView& pixels = image.pixels;
+  Image result(window.size, pixels.format());
+  const int channels = pixels.channels();
   if (ImageSize(rows.size(), columns.size()) != window.size) {
     for (std::size_t at = 0; at < result.bytes().size(); at += channels)
       std::copy_n(fill.begin(), channels, &result.bytes()[at]);
@@ -86,20 +106,22 @@ VIT_API Image resize(const ImageView& image, ImageSize size, Filter filter, cons
   // An axis that keeps its size is skipped.
   std::optional<detail::LineMixer> across;
   std::optional<detail::LineMixer> down;
-  if (size.width != image.width()) across.emplace(Taps(image.width(), size.width, columns, filter));
-  if (size.height != image.height()) down.emplace(Taps(image.height(), size.height, rows, filter));
+  if (image.factor > 1 || size.width != pixels.width())
+    across.emplace(Taps(image.columns(), image.factor, size.width, columns, filter));
+  if (image.factor > 1 || size.height != pixels.height())
+    down.emplace(Taps(image.rows(), image.factor, size.height, rows, filter));
   const Range from_rows = down ? down->inputs() : rows;
   const Range from_columns = across ? across->inputs() : columns;
   const ImageView source =
-      image.part({from_rows.begin, from_columns.begin, {from_rows.size(), from_columns.size()}});
+      pixels.part({from_rows.begin, from_columns.begin, {from_rows.size(), from_columns.size()}});
 
   if (across && down) {
     // The first pass rounds to bytes, so the order shows. This is Pillow 13's.
     const bool down_first =
-        image.height() - size.height > std::max<Index>(2 * (image.width() - size.width), 0);
+        pixels.height() - size.height > std::max<Index>(2 * (pixels.width() - size.width), 0);
     Image between(down_first ? ImageSize(rows.size(), source.width())
                              : ImageSize(source.height(), columns.size()),
-                  image.format());
+                  pixels.format());
     if (down_first) {
       detail::resize_columns(source, *down, between.row(0), between.row_bytes());
       detail::resize_rows(between, *across, corner, result.row_bytes());
@@ -116,6 +138,23 @@ VIT_API Image resize(const ImageView& image, ImageSize size, Filter filter, cons
       std::copy_n(source.row(y), source.row_bytes(), corner + y * result.row_bytes());
   }
   return result;
+}
+
+VIT_API void resize_as_floats(const ReducedView& image, ImageSize size, Filter filter,
+                              const Box& window, const Fill& fill, std::span<float> planes) {
+  const auto [rows, columns] = detail::visible_part(size, window);
+  const int channels = image.pixels.channels();
+  const Index plane = window.size.height * window.size.width;
+  require(std::ssize(planes) == channels * plane, "resize: ", channels, " planes of ", plane,
+          " pixels do not fill ", planes.size(), " values");
+  for (int channel = 0; channel < channels; ++channel)
+    std::fill_n(&planes[channel * plane], plane, static_cast<float>(fill[channel]) / 255);
+  if (rows.size() <= 0 || columns.size() <= 0) return;
+  detail::mix_as_floats(
+      image.pixels, Taps(image.rows(), image.factor, size.height, rows, filter),
+      Taps(image.columns(), image.factor, size.width, columns, filter),
+      &planes[(rows.begin - window.top) * window.size.width + columns.begin - window.left],
+      window.size);
 }
 
 VIT_API Image flip_horizontally(const ImageView& image) {

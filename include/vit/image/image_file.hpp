@@ -1,21 +1,18 @@
-/// JPEG, PNG, BMP and GIF files. The content decides the kind, not the name.
+/// Image files. The content decides the kind, not the name.
 #pragma once
 
 #include <algorithm>
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "vit/core/api.hpp"
 #include "vit/image/image.hpp"
 #include "vit/image/image_kind.hpp"
+#include "vit/image/reduced.hpp"
 #include "vit/io/file.hpp"
 
 #ifdef VIT_DEFINE_PIXELS
-#include "vit/core/scoped_value.hpp"
-#include "vit/image/exif.hpp"
-#include "vit/image/image_checks.hpp"
-#include "vit/image/stb.hpp"
+#include "vit/image/codecs/stb_decoder.hpp"
 #endif
 
 namespace vit {
@@ -23,15 +20,27 @@ namespace vit {
 inline constexpr std::uint64_t kMostImageFileBytes = std::uint64_t{1} << 30;
 
 namespace detail {
-VIT_API Image decode(std::string_view bytes, PixelFormat format, const std::string& source);
+VIT_API ReducedImage decode(std::string_view bytes, SizeNeeded size_needed, PixelFormat format,
+                            const std::string& source);
+}
+
+/// Whether this build has a decoder for the kind.
+VIT_API bool can_decode(ImageKind kind);
+
+/// As `decode_image`, for an image that will be shrunk. With libjpeg-turbo, a JPEG comes at 1/2,
+/// 1/4 or 1/8 of its size if that leaves twice the size needed.
+inline ReducedImage decode_reduced(std::string_view bytes, SizeNeeded size_needed,
+                                   PixelFormat format = PixelFormat::rgb,
+                                   const std::string& source = "the image") {
+  expect_cpu_for_pixels();
+  return detail::decode(bytes, size_needed, format, source);
 }
 
 /// The image in a file's bytes, turned upright as its EXIF data says. Of 16 bits the upper 8 are
 /// kept, and of an animation the first frame. `source` names the bytes in errors.
 inline Image decode_image(std::string_view bytes, PixelFormat format = PixelFormat::rgb,
                           const std::string& source = "the image") {
-  expect_cpu_for_pixels();
-  return detail::decode(bytes, format, source);
+  return decode_reduced(bytes, {}, format, source).pixels;
 }
 
 inline Image load_image(const Path& path, PixelFormat format = PixelFormat::rgb) {
@@ -48,24 +57,27 @@ inline void save_png(const ImageView& image, const Path& path) {
 #ifdef VIT_DEFINE_PIXELS
 namespace detail {
 
-/// Feeds stb, and notes if it wants more than there is: stb itself would go on with zeros.
-struct ImageStream {
-  std::string_view rest;
-  bool ran_dry = false;
+using Decoder = StoredImage (*)(const EncodedImage&);
 
-  static int read(void* self, char* to, int wanted) {
-    auto& stream = *static_cast<ImageStream*>(self);
-    const std::size_t count = stream.rest.copy(to, wanted);
-    stream.rest.remove_prefix(count);
-    if (count == 0 && wanted > 0) stream.ran_dry = true;
-    return static_cast<int>(count);
-  }
-  static void skip(void* self, int count) {
-    auto& stream = *static_cast<ImageStream*>(self);
-    stream.rest = Bytes{stream.rest}.part(static_cast<std::uint64_t>(count));
-  }
-  static int at_end(void* self) { return static_cast<ImageStream*>(self)->rest.empty() ? 1 : 0; }
-};
+/// Null if this build has none.
+inline Decoder decoder_of(ImageKind kind) {
+#ifdef VIT_WITH_JPEG
+  if (kind == ImageKind::jpeg) return decode_jpeg;
+#endif
+#ifdef VIT_WITH_WEBP
+  if (kind == ImageKind::webp) return decode_webp;
+#endif
+#ifdef VIT_WITH_TIFF
+  if (kind == ImageKind::tiff) return decode_tiff;
+#endif
+#ifdef VIT_WITH_HEIF
+  if (kind == ImageKind::heic || kind == ImageKind::avif) return decode_heif;
+#endif
+  return kind == ImageKind::jpeg || kind == ImageKind::png || kind == ImageKind::bmp ||
+                 kind == ImageKind::gif
+             ? decode_with_stb
+             : nullptr;
+}
 
 inline void append_to_string(void* to, void* bytes, int count) {
   static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), count);
@@ -73,44 +85,22 @@ inline void append_to_string(void* to, void* bytes, int count) {
 
 }  // namespace detail
 
-VIT_API Image detail::decode(std::string_view bytes, PixelFormat format,
-                             const std::string& source) {
-  static constexpr stb::stbi_io_callbacks kStream{ImageStream::read, ImageStream::skip,
-                                                  ImageStream::at_end};
-  expect_decodable(bytes, source);
+VIT_API bool can_decode(ImageKind kind) { return detail::decoder_of(kind) != nullptr; }
 
-  int width = 0;
-  int height = 0;
-  int stored_channels = 0;
-  ImageStream stream{bytes};
-  if (stb::stbi_info_from_callbacks(&kStream, &stream, &width, &height, &stored_channels) != 0) {
-    const ImageSize size(std::abs(Index{height}), width);  // a BMP's height has a sign
-    expect_to_hold(bytes, size.checked(source), source);
+VIT_API ReducedImage detail::decode(std::string_view bytes, SizeNeeded size_needed,
+                                    PixelFormat format, const std::string& source) {
+  const ImageKind kind = expect_decodable(bytes, source);
+  const Decoder decoder = decoder_of(kind);
+  if (decoder == nullptr) {
+    fail(source, " is in the ", kind, " format, which this build cannot read: that needs ",
+         "vit::compiled, built with ",
+         kind == ImageKind::webp   ? "libwebp"
+         : kind == ImageKind::tiff ? "libtiff"
+                                   : "libheif");
   }
-
-  // stb doubles a buffer until a PNG's pixels fit: 8 bytes each at most, and a byte for each row.
-  const std::size_t needed = std::abs(Index{height}) * (Index{8} * width + 8) + bytes.size();
-  const ScopedValue limit(stb::growth, {.most_bytes = 2 * needed + (1 << 20)});
-
-  // stb vectorises a JPEG's colours for RGBA alone, and does not compute grey as Pillow does.
-  const bool drops_transparency = bytes.starts_with("GIF8") && channels_of(format) != 4;
-  const std::string gif = drops_transparency ? opaque_gif(bytes) : "";
-  stream = {drops_transparency ? gif : bytes};
-  const std::unique_ptr<std::uint8_t, void (*)(void*)> pixels(
-      stb::stbi_load_from_callbacks(&kStream, &stream, &width, &height, &stored_channels, 4),
-      stb::stbi_image_free);
-  require(!stb::growth.refused, source, " is damaged: it holds far more than its ", width, " by ",
-          height, " pixels");
-  require(!stream.ran_dry, source, " is cut short");
-  if (pixels == nullptr) {
-    const char* reason = stb::stbi_failure_reason();
-    fail(source, " cannot be decoded: ", reason != nullptr ? reason : "it is damaged");
-  }
-
-  const ImageView stored(pixels.get(), width, height, 0, PixelFormat::rgba);
-  const int orientation = exif::orientation(bytes);
-  if (orientation == 1) return {stored, format};
-  return exif::upright(Image(stored, format), orientation);
+  auto [image, orientation] = decoder({bytes, source, format, size_needed});
+  if (image.pixels.format() != format) image.pixels = Image(image.pixels, format);
+  return exif::upright(std::move(image), orientation);
 }
 
 VIT_API std::string encode_png(const ImageView& image) {

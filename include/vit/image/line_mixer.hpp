@@ -9,14 +9,6 @@
 
 namespace vit::detail {
 
-/// Calls `body.operator()<channels>()`, so that a pixel's size is known at compile time.
-template <class Body>
-void with_channels(int channels, const Body& body) {
-  if (channels == 1) return body.template operator()<1>();
-  if (channels == 3) return body.template operator()<3>();
-  body.template operator()<4>();
-}
-
 /// Resampling across lines of bytes, in Pillow's fixed point. It vectorises along the lines.
 class LineMixer {
  public:
@@ -110,6 +102,35 @@ inline void resize_rows(const ImageView& from, const LineMixer& mixer, std::uint
                                  mixer.outputs(), rows);
     }
   });
+}
+
+/// Both passes in floats, a row at a time. `to` is the first output, in planes of `size`.
+inline void mix_as_floats(const ImageView& from, const Taps& down, const Taps& across, float* to,
+                          ImageSize size) {
+  const int channels = from.channels();
+  const Range columns = across.inputs();
+  std::vector<float> line(columns.size() * channels);
+  for (const Taps::Run& rows : down.runs()) {
+    std::fill(line.begin(), line.end(), 0.0F);
+    for (Index tap = 0; tap < rows.count; ++tap) {
+      const auto weight = static_cast<float>(down.weights()[rows.offset + tap] / 255);
+      const std::uint8_t* row = from.row(rows.first + tap) + columns.begin * channels;
+      vectorized([=, sums = line.data(), count = std::ssize(line)] {
+        for (Index i = 0; i < count; ++i) sums[i] += weight * static_cast<float>(row[i]);
+      });
+    }
+    for (Index x = 0; const Taps::Run& run : across.runs()) {
+      const float* first = &line[(run.first - columns.begin) * channels];
+      for (int channel = 0; channel < channels; ++channel) {
+        double sum = 0;
+        for (Index tap = 0; tap < run.count; ++tap)
+          sum += across.weights()[run.offset + tap] * first[tap * channels + channel];
+        to[channel * size.height * size.width + x] = static_cast<float>(sum);
+      }
+      ++x;
+    }
+    to += size.width;
+  }
 }
 
 }  // namespace vit::detail

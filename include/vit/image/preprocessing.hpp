@@ -3,6 +3,8 @@
 #include <cmath>
 #include <vector>
 
+#include "vit/core/tensor.hpp"
+#include "vit/image/colour.hpp"
 #include "vit/image/digit.hpp"
 #include "vit/image/geometry.hpp"
 
@@ -29,6 +31,7 @@ struct Preprocessing {
   /// By channel: the model takes (pixel / 255 - mean) / deviation.
   std::vector<double> mean{0.485, 0.456, 0.406};
   std::vector<double> deviation{0.229, 0.224, 0.225};
+  /// `input` resizes floats and never rounds them to bytes, as DINOv3's image processor does.
   bool resizes_floats = false;
 
   /// Pixels from 0 to 1.
@@ -67,30 +70,65 @@ struct Preprocessing {
     return resize == ResizeMode::digit ? PixelFormat::rgba : PixelFormat::rgb;
   }
 
-  /// The image as the model sees it, before normalisation: RGB, or grey for one channel.
-  Image fit(const ImageView& image, ImageSize size) const {
-    require(mean.size() == 1 || mean.size() == 3,
-            "preprocess: an image has 1 or 3 channels, and the model takes ", mean.size());
-    const PixelFormat format = mean.size() == 1 ? PixelFormat::grey : PixelFormat::rgb;
-    if (resize == ResizeMode::digit) return {to_mnist_form(image, size), format};
-    if (format == PixelFormat::grey && image.format() != format)
-      return fit(Image(image, format), size);
-    if (resize == ResizeMode::pad && image.format() != format)
-      return fit(Image(image, format), size);
+  /// The size to which an image is resized for a model of `size`; its own if every pixel matters.
+  ImageSize size_needed(ImageSize image, ImageSize size) const {
+    return resize == ResizeMode::digit || filter == Filter::nearest ? image : resized(image, size);
+  }
 
-    Fill border{};
-    for (std::size_t i = 0; i < mean.size() && resize == ResizeMode::pad; ++i)
-      border[i] = static_cast<std::uint8_t>(std::nearbyint(255 * std::clamp(mean[i], 0.0, 1.0)));
+  /// The image as the model sees it, before normalisation: RGB, or grey for one channel.
+  Image fit(const ImageView& image, ImageSize size) const { return fit(ReducedView{image}, size); }
+
+  Image fit(const ReducedView& image, ImageSize size) const {
+    const PixelFormat format = model_format();
+    if (resize == ResizeMode::digit) return {to_mnist_form(image.pixels, size), format};
+    const bool converts_first = format == PixelFormat::grey || resize == ResizeMode::pad;
+    if (converts_first && image.pixels.format() != format)
+      return fit(image.with_pixels(Image(image.pixels, format)), size);
+
     const ImageSize whole = resized(image.size(), size);
-    Image fitted = vit::resize(
-        image, whole, filter,
-        centred(size, whole, resize == ResizeMode::pad ? Centring::torchvision : centring), border);
+    Image fitted = vit::resize(image, whole, filter, window(size, whole), border());
     return fitted.format() == format ? std::move(fitted) : Image(fitted, format);
+  }
+
+  /// The image as the model's input, a batch of one: [1, channels, height, width].
+  Tensor input(const ReducedView& image, ImageSize size) const {
+    const PixelFormat format = model_format();
+    const bool in_floats = resizes_floats && resize != ResizeMode::digit;
+    if (in_floats && image.pixels.format() != format)
+      return input(image.with_pixels(Image(image.pixels, format)), size);
+
+    Tensor batch = Tensor::empty({1, channels_of(format), size.height, size.width});
+    if (in_floats) {
+      const ImageSize whole = resized(image.size(), size);
+      resize_as_floats(image, whole, filter, window(size, whole), border(), batch.values());
+    } else {
+      to_planes(fit(image, size), batch.values());
+    }
+    normalize({batch.values(), channels_of(format), size}, mean, deviation);
+    return batch;
   }
 
   bool operator==(const Preprocessing&) const = default;
 
  private:
+  PixelFormat model_format() const {
+    require(mean.size() == 1 || mean.size() == 3,
+            "preprocess: an image has 1 or 3 channels, and the model takes ", mean.size());
+    return mean.size() == 1 ? PixelFormat::grey : PixelFormat::rgb;
+  }
+
+  /// What a model of `size` sees of an image that was resized to `whole`.
+  Box window(ImageSize size, ImageSize whole) const {
+    return centred(size, whole, resize == ResizeMode::pad ? Centring::torchvision : centring);
+  }
+
+  Fill border() const {
+    Fill colour{};
+    for (std::size_t i = 0; i < mean.size() && resize == ResizeMode::pad; ++i)
+      colour[i] = static_cast<std::uint8_t>(std::nearbyint(255 * std::clamp(mean[i], 0.0, 1.0)));
+    return colour;
+  }
+
   /// The image's size before the crop, rounded as timm does.
   ImageSize resized(ImageSize image, ImageSize model) const {
     const auto uncropped = [&](Index side) {

@@ -29,10 +29,16 @@ inline double cubic(double distance, double a) {
 class Taps {
  public:
   /// The outputs `wanted`, of a resize from `inputs` to `outputs`. A filter that shrinks widens.
-  Taps(Index inputs, Index outputs, Range wanted, Filter filter) {
-    const double step = static_cast<double>(inputs) / static_cast<double>(outputs);
+  Taps(Index inputs, Index outputs, Range wanted, Filter filter)
+      : Taps({0, inputs}, 1, outputs, wanted, filter) {}
+
+  /// The same for the part `span` of an axis, whose inputs are each the mean of `factor` places.
+  Taps(Range span, int factor, Index outputs, Range wanted, Filter filter) {
+    const Index inputs = ceil_div(span.end, factor);
+    const double start = static_cast<double>(span.begin) / factor;
+    const double step = static_cast<double>(span.size()) / factor / static_cast<double>(outputs);
     if (filter == Filter::nearest) {
-      double at = step / 2;  // summed, not multiplied, to round as Pillow does
+      double at = start + step / 2;  // summed, not multiplied, to round as Pillow does
       for (Index output = 0; output < wanted.end; ++output, at += step) {
         if (output >= wanted.begin) add(std::min(static_cast<Index>(at), inputs - 1), {1.0});
       }
@@ -44,7 +50,7 @@ class Taps {
                                                               : 3);
     std::vector<double> weights;
     for (Index output = wanted.begin; output < wanted.end; ++output) {
-      const double centre = (static_cast<double>(output) + 0.5) * step;
+      const double centre = start + (static_cast<double>(output) + 0.5) * step;
       const Index first = std::max<Index>(rounded(centre - reach), 0);
       const Index end = std::min(rounded(centre + reach), inputs);
       weights.clear();

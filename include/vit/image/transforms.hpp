@@ -1,5 +1,6 @@
 /// torchvision's transforms, with its arguments and its distributions. Those on pixels are called
-/// as `Image(Image, Random&)`, and those on floats as `void(Planes, Random&)`.
+/// as `Image(Image, Random&)`, and those on floats as `void(Planes, Random&)`. Those that resize
+/// also take a reduced image, and say beforehand what size they need: see `ShrinkingTransform`.
 #pragma once
 
 #include <algorithm>
@@ -36,14 +37,25 @@ class Resize {
   Resize(Index height, Index width, Filter filter = Filter::bilinear)
       : size_(height, width), filter_(filter) {}
 
-  Image operator()(const Image& image, Random& /*random*/) const {
-    return resize(
-        image, keeps_shape_ ? with_short_side(image.size(), size_.checked("Resize").width) : size_,
-        filter_);
+  ImageSize size_needed(ImageSize image, Random /*random*/) const {
+    return filter_ == Filter::nearest ? image : resized(image);
+  }
+
+  Image operator()(const ReducedView& image, Random& /*random*/) const {
+    const ImageSize size = resized(image.size());
+    return resize(image, size, filter_, {.size = size});
+  }
+
+  Image operator()(const Image& image, Random& random) const {
+    return (*this)(ReducedView{image}, random);
   }
 
  private:
   friend class PreprocessingFinder;
+
+  ImageSize resized(ImageSize image) const {
+    return keeps_shape_ ? with_short_side(image, size_.checked("Resize").width) : size_;
+  }
 
   ImageSize size_;
   bool keeps_shape_ = false;
@@ -54,6 +66,14 @@ class Resize {
 struct Fit {
   Preprocessing preprocessing;
   ImageSize size;
+
+  ImageSize size_needed(ImageSize image, Random /*random*/) const {
+    return preprocessing.size_needed(image, size);
+  }
+
+  Image operator()(const ReducedView& image, Random& /*random*/) const {
+    return preprocessing.fit(image, size);
+  }
 
   Image operator()(const Image& image, Random& /*random*/) const {
     return preprocessing.fit(image, size);
@@ -96,8 +116,21 @@ struct RandomResizedCrop {
     return centred(largest, within, Centring::transformers);
   }
 
+  /// That of the whole image at the scale of the box that `random` will choose.
+  ImageSize size_needed(ImageSize image, Random random) const {
+    if (filter == Filter::nearest) return image;
+    const ImageSize box = choose(image, random).size;
+    size.checked("RandomResizedCrop");
+    return {ceil_div(image.height * size.height, box.height),
+            ceil_div(image.width * size.width, box.width)};
+  }
+
+  Image operator()(const ReducedView& image, Random& random) const {
+    return resize(image.part(choose(image.size(), random)), size, filter, {.size = size});
+  }
+
   Image operator()(const Image& image, Random& random) const {
-    return resize(image.view().part(choose(image.size(), random)), size, filter);
+    return (*this)(ReducedView{image}, random);
   }
 };
 
@@ -139,12 +172,6 @@ struct RandomRotation {
 
   Image operator()(const Image& image, Random& random) const {
     return rotate(image, Interval{-degrees, degrees}.uniform(random));
-  }
-};
-
-struct Grayscale {
-  Image operator()(const Image& image, Random& /*random*/) const {
-    return {image, PixelFormat::grey};
   }
 };
 

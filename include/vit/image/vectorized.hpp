@@ -8,6 +8,14 @@
 
 namespace vit::detail {
 
+/// Calls `body.operator()<channels>()`, so that a pixel's size is known at compile time.
+template <class Body>
+void with_channels(int channels, const Body& body) {
+  if (channels == 1) return body.template operator()<1>();
+  if (channels == 3) return body.template operator()<3>();
+  body.template operator()<4>();
+}
+
 #ifdef VIT_CPU_ALL
 // Only what is inlined here gets these instructions; any other copy of it stays the baseline's.
 template <class Loop>

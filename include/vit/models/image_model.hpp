@@ -133,19 +133,24 @@ class ImageModel : public PerSampleLayer {
 
   /// An image as a batch of one, [1, C, H, W], by this model's own settings.
   Tensor preprocess(const ImageView& image) const {
-    const Preprocessing& settings = preprocessing();
-    const Image fitted = settings.fit(image, config().input_size());
-    Tensor batch = Tensor::empty({1, fitted.channels(), fitted.height(), fitted.width()});
-    normalize(to_planes(fitted, batch.values()), settings.mean, settings.deviation);
-    return batch;
+    return preprocessing().input({image}, config().input_size());
   }
 
+  /// The same for a file. A large JPEG is decoded only as finely as the model needs.
   Tensor preprocess(const Path& file) const {
-    const Image image = load_image(file, preprocessing().format_to_load());
+    return preprocess_bytes(read_file(file, kMostImageFileBytes), text(file));
+  }
+
+  /// The same for a file's bytes. `source` names them in errors.
+  Tensor preprocess_bytes(std::string_view bytes, const std::string& source = "the image") const {
+    const Preprocessing& settings = preprocessing();
+    const ImageSize size = config().input_size();
+    const auto needed = [&](ImageSize whole) { return settings.size_needed(whole, size); };
+    const ReducedImage image = decode_reduced(bytes, needed, settings.format_to_load(), source);
     try {
-      return preprocess(image.view());
+      return settings.input(image.view(), size);
     } catch (const Error& error) {
-      fail(file, ": ", error.what());
+      fail(source, ": ", error.what());
     }
   }
 

@@ -1,4 +1,4 @@
-/// Which way up an image is stored, which stb_image does not read.
+/// Which way up an image is stored.
 #pragma once
 
 #include <algorithm>
@@ -8,8 +8,9 @@
 
 #include <zlib.h>
 
-#include "vit/image/image.hpp"
-#include "vit/image/image_chunks.hpp"
+#include "vit/image/codecs/chunks.hpp"
+#include "vit/image/reduced.hpp"
+#include "vit/image/vectorized.hpp"
 
 namespace vit::detail::exif {
 
@@ -28,6 +29,22 @@ inline std::uint64_t orientation_in_tiff(std::string_view tiff) {
   return 0;
 }
 
+/// From XMP's text, or 0 if it has none.
+inline std::uint64_t orientation_in_xmp(std::string_view xmp) {
+  for (const std::string_view key : {"tiff:Orientation=\"", "tiff:Orientation>"}) {
+    if (const std::size_t at = xmp.find(key); at != std::string_view::npos)
+      return Bytes{xmp}.number(at + key.size(), 1) - '0';
+  }
+  return 0;
+}
+
+/// 1 for upright, to 8. As in Pillow, XMP's word counts where EXIF has none.
+inline int chosen(std::uint64_t in_exif, std::uint64_t in_xmp) {
+  const std::uint64_t found = in_exif != 0 ? in_exif : in_xmp;
+  return found >= 1 && found <= 8 ? static_cast<int>(found) : 1;
+}
+
+inline constexpr std::string_view kExifStart("Exif\0\0", 6);
 inline constexpr std::string_view kExifTextKey("Raw profile type exif\0", 22);
 
 /// ImageMagick puts EXIF in a PNG's text chunk: three lines, and then its bytes in hexadecimal.
@@ -51,22 +68,24 @@ inline std::string exif_in_text(std::string_view chunk) {
   return bytes;
 }
 
-/// 1 for upright, to 8. As in Pillow, XMP's word counts where EXIF has none.
+/// From a WebP file's two chunks.
+inline int orientation(std::string_view exif, std::string_view xmp) {
+  if (exif.starts_with(kExifStart)) exif.remove_prefix(kExifStart.size());
+  return chosen(orientation_in_tiff(exif), orientation_in_xmp(xmp));
+}
+
+/// From a whole JPEG or PNG file.
 inline int orientation(std::string_view file) {
-  using namespace std::string_view_literals;
   std::uint64_t in_exif = 0;
   std::uint64_t in_xmp = 0;
   const auto read = [&](std::string_view content, std::string_view exif_start) {
     if (in_exif == 0 && content.starts_with(exif_start))
       in_exif = orientation_in_tiff(content.substr(exif_start.size()));
-    for (const std::string_view key : {"tiff:Orientation=\"", "tiff:Orientation>"}) {
-      if (const std::size_t at = content.find(key); at != std::string_view::npos)
-        in_xmp = Bytes{content}.number(at + key.size(), 1) - '0';
-    }
+    if (in_xmp == 0) in_xmp = orientation_in_xmp(content);
   };
   if (file.starts_with("\xff\xd8")) {
     for_each_jpeg_segment(file, [&](std::uint64_t marker, std::string_view content) {
-      if (marker == 0xe1) read(content, "Exif\0\0"sv);
+      if (marker == 0xe1) read(content, kExifStart);
     });
   } else if (file.starts_with("\x89PNG")) {
     bool text_was_read = false;  // one is enough, and thousands would take long to unpack
@@ -75,17 +94,21 @@ inline int orientation(std::string_view file) {
       const bool is_text = chunk.starts_with("tEXt") || chunk.starts_with("zTXt");
       if (is_text && chunk.substr(4).starts_with(kExifTextKey) &&
           !std::exchange(text_was_read, true))
-        read(exif_in_text(chunk), "Exif\0\0"sv);
+        read(exif_in_text(chunk), kExifStart);
     });
   }
-  const std::uint64_t found = in_exif != 0 ? in_exif : in_xmp;
-  return found >= 1 && found <= 8 ? static_cast<int>(found) : 1;
+  return chosen(in_exif, in_xmp);
 }
 
-inline Image upright(const ImageView& stored, int orientation) {
-  if (orientation == 1) return Image(stored);
-  // 5 to 8 are 1 to 4 with the axes swapped first. Mirrors are along the stored axes.
-  const bool swaps = orientation > 4;
+/// 5 to 8 are 1 to 4 with the axes swapped first.
+inline ImageSize upright(ImageSize stored, int orientation) {
+  return orientation > 4 ? ImageSize(stored.width, stored.height) : stored;
+}
+
+inline ReducedImage upright(ReducedImage image, int orientation) {
+  if (orientation == 1) return image;
+  const ImageView stored = image.pixels;
+  // Mirrors are along the stored axes.
   const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool mirrors_y =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
@@ -94,21 +117,28 @@ inline Image upright(const ImageView& stored, int orientation) {
                                (mirrors_x ? stored.row_bytes() - channels : 0);
   Index across = mirrors_x ? -channels : channels;
   Index down = mirrors_y ? -stored.stride() : stored.stride();
-  if (swaps) std::swap(across, down);
+  // A mirror brings the pixels that the original only partly covers to the front.
+  Box original{mirrors_y ? image.factor * stored.height() - image.original.size.height : 0,
+               mirrors_x ? image.factor * stored.width() - image.original.size.width : 0,
+               upright(image.original.size, orientation)};
+  if (orientation > 4) {
+    std::swap(across, down);
+    std::swap(original.top, original.left);
+  }
 
-  Image image(swaps ? ImageSize(stored.width(), stored.height()) : stored.size(), stored.format());
-  constexpr Index kBand = 64;  // columns: their rows of the source stay in cache
-  for (Index left = 0; left < image.width(); left += kBand) {
-    const Index right = std::min(left + kBand, image.width());
-    for (Index y = 0; y < image.height(); ++y) {
-      std::uint8_t* to = image.row(y) + left * channels;
-      for (Index x = left; x < right; ++x) {
-        for (int channel = 0; channel < channels; ++channel)
-          *to++ = corner[y * down + x * across + channel];
+  Image turned(upright(stored.size(), orientation), stored.format());
+  with_channels(channels, [&turned, corner, across, down]<int Channels>() {
+    constexpr Index kBand = 64;  // columns: their rows of the source stay in cache
+    for (Index left = 0; left < turned.width(); left += kBand) {
+      const Index right = std::min(left + kBand, turned.width());
+      for (Index y = 0; y < turned.height(); ++y) {
+        std::uint8_t* row = turned.row(y);
+        for (Index x = left; x < right; ++x)
+          std::memcpy(row + x * Channels, corner + y * down + x * across, Channels);
       }
     }
-  }
-  return image;
+  });
+  return {std::move(turned), image.factor, original};
 }
 
 }  // namespace vit::detail::exif

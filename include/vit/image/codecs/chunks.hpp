@@ -1,8 +1,9 @@
-/// The parts of JPEG and PNG files.
+/// The parts of JPEG, PNG and GIF files.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace vit::detail {
@@ -55,6 +56,20 @@ void for_each_png_chunk(std::string_view file, const Visit& visit) {
     visit(bytes.part(at + 4, 4 + length), bytes.number(at + 8 + length, 4));
     at += 12 + length;
   }
+}
+
+/// A GIF whose first frame has no transparency. stb would leave such pixels black, not in their
+/// colour.
+inline std::string opaque_gif(std::string_view file) {
+  const Bytes bytes{file};
+  const std::uint64_t flags = bytes.number(10, 1);
+  std::string opaque(file);
+  for (std::uint64_t at = 13 + (flags >= 128 ? 6 << (flags & 7) : 0); bytes.number(at, 1) == '!';
+       ++at) {
+    if (bytes.number(at + 1, 3) >> 8 == 0xf904) opaque[at + 3] &= ~1;  // the graphic control
+    for (at += 2; bytes.number(at, 1) != 0;) at += 1 + bytes.number(at, 1);
+  }
+  return opaque;
 }
 
 }  // namespace vit::detail
