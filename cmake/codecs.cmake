@@ -57,5 +57,5 @@ vit_add_codec(webp "libwebp, for WebP"
   HEADER webp/demux.h SYMBOL WebPDemuxGetFrame LIBRARIES webpdemux webp)
 vit_add_codec(tiff "libtiff 4.5 or later, for TIFF"
   HEADER tiffio.h SYMBOL TIFFClientOpenExt LIBRARIES tiff)
-vit_add_codec(heif "libheif 1.13 or later, for HEIC and AVIF"
-  HEADER libheif/heif.h SYMBOL heif_init LIBRARIES heif)
+vit_add_codec(heif "libheif 1.15 or later, for HEIC and AVIF"
+  HEADER libheif/heif.h SYMBOL heif_get_decoder_descriptors LIBRARIES heif)

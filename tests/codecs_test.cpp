@@ -107,6 +107,8 @@ TEST_CASE("WebP, HEIC and AVIF cannot claim more pixels than the limit") {
   std::string bytes = codec_file(name);
   needs_decoder_of(bytes);
   if (name.ends_with("webp")) {
+    bytes.replace(bytes.find("VP8X") + 12, 6, "\x9f\x0f\0\x9f\x0f\0"s);
+    CHECK_FAILS(decode_image(bytes), "bytes cannot hold 4000 by 4000 pixels");
     bytes.replace(bytes.find("VP8X") + 12, 6, "\x1f\x4e\0\x1f\x4e\0"s);
   } else {
     bytes.replace(bytes.find("ispe") + 8, 8, "\0\0\x4e\x20\0\0\x4e\x20"s);

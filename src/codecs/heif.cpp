@@ -1,6 +1,7 @@
 // HEIC and AVIF, through libheif. It applies the container's rotation, mirror and crop, which in
 // these formats take the place of EXIF's orientation.
 
+#include <array>
 #include <memory>
 
 #include <libheif/heif.h>
@@ -8,6 +9,7 @@
 #include "vit/image/codecs/chunks.hpp"
 #include "vit/image/codecs/colours.hpp"
 #include "vit/image/codecs/decoder.hpp"
+#include "vit/image/image_kind.hpp"
 
 namespace vit::detail {
 namespace {
@@ -37,6 +39,17 @@ bool ends_inside_a_box(std::string_view bytes) {
   return false;
 }
 
+/// libaom if libheif has it, and else libheif's choice. That is dav1d, which prints its errors.
+const char* quiet_av1_decoder() {
+  std::array<const heif_decoder_descriptor*, 8> decoders{};
+  const int count = heif_get_decoder_descriptors(heif_compression_AV1, decoders.data(), 8);
+  for (const heif_decoder_descriptor* decoder : std::span(decoders).first(count)) {
+    const char* name = heif_decoder_descriptor_get_id_name(decoder);
+    if (name != nullptr && std::string_view(name) == "aom") return name;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 StoredImage decode_heif(const EncodedImage& file) {
@@ -49,11 +62,15 @@ StoredImage decode_heif(const EncodedImage& file) {
   heif_image_handle* primary = nullptr;
   check(heif_context_get_primary_image_handle(context.get(), &primary), file.source);
   const auto handle = owned(primary, heif_image_handle_release);
-  ImageSize(heif_image_handle_get_ispe_height(primary), heif_image_handle_get_ispe_width(primary))
-      .checked(file.source);
+  const int height = heif_image_handle_get_ispe_height(primary);
+  const int width = heif_image_handle_get_ispe_width(primary);
+  ImageSize(height, width).checked(file.source);
+  // A grid of tiles states its size again, and libheif believes that one.
+  heif_context_set_maximum_image_size_limit(context.get(), std::max({height, width, 1 << 14}) + 1);
 
   const auto options = owned(heif_decoding_options_alloc(), heif_decoding_options_free);
   options->convert_hdr_to_8bit = 1;
+  if (image_kind(file.bytes) == ImageKind::avif) options->decoder_id = quiet_av1_decoder();
   const bool has_alpha = heif_image_handle_has_alpha_channel(primary) != 0;
   heif_image* decoded = nullptr;
   check(heif_decode_image(primary, &decoded, heif_colorspace_RGB,

@@ -1,123 +1,53 @@
 // TIFF, through libtiff. Its own conversion to RGBA multiplies by alpha and rounds 16 bits, which
 // Pillow does not, so it is used for YCbCr alone.
 
-#include "tiff_file.hpp"
-#include "vit/image/codecs/checks.hpp"
+#include <array>
+#include <utility>
+
+#include "tiff_layout.hpp"
 #include "vit/image/codecs/colours.hpp"
 #include "vit/image/codecs/exif.hpp"
 
 namespace vit::detail {
 namespace {
 
-/// What the tags say about the samples. A chunk is a strip or a tile.
-struct Layout {
-  explicit Layout(const TiffFile& tiff)
-      : size(tiff.field<std::uint32_t>(TIFFTAG_IMAGELENGTH),
-             tiff.field<std::uint32_t>(TIFFTAG_IMAGEWIDTH)),
-        chunk(std::min<Index>(tiff.field<std::uint32_t>(TIFFTAG_ROWSPERSTRIP), size.height),
-              size.width),
-        bits(tiff.field<std::uint16_t>(TIFFTAG_BITSPERSAMPLE)),
-        samples(tiff.field<std::uint16_t>(TIFFTAG_SAMPLESPERPIXEL)),
-        photometric(tiff.field<std::uint16_t>(TIFFTAG_PHOTOMETRIC)),
-        compression(tiff.field<std::uint16_t>(TIFFTAG_COMPRESSION)),
-        is_tiled(TIFFIsTiled(tiff.get()) != 0),
-        is_planar(tiff.field<std::uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE) {
-    if (is_tiled) {
-      chunk = {tiff.field<std::uint32_t>(TIFFTAG_TILELENGTH),
-               tiff.field<std::uint32_t>(TIFFTAG_TILEWIDTH)};
+/// One row of a chunk, as a byte for each sample. A palette's indices are not scaled.
+void unpack_row(const std::uint8_t* from, std::span<std::uint8_t> to, const TiffLayout& layout) {
+  const int bits = layout.bits;
+  if (bits == 8) {
+    std::memcpy(to.data(), from, to.size());
+  } else if (bits == 16) {
+    for (std::uint8_t& byte : to) {
+      std::uint16_t sample = 0;
+      std::memcpy(&sample, std::exchange(from, from + 2), 2);
+      byte = static_cast<std::uint8_t>(sample >> 8);
     }
-    const auto extras = tiff.list<std::uint16_t, std::uint16_t>(TIFFTAG_EXTRASAMPLES);
-    has_alpha = photometric != PHOTOMETRIC_SEPARATED && samples > colours() && !extras.empty() &&
-                extras[0] != EXTRASAMPLE_UNSPECIFIED;
-    is_premultiplied = has_alpha && extras[0] == EXTRASAMPLE_ASSOCALPHA;
+  } else {
+    const int most = (1 << bits) - 1;
+    const int scale = layout.photometric == PHOTOMETRIC_PALETTE ? 1 : 255 / most;
+    for (Index i = 0, bit = 0; i < std::ssize(to); ++i, bit += bits)
+      to[i] = static_cast<std::uint8_t>(scale * (from[bit / 8] >> (8 - bits - bit % 8) & most));
   }
-
-  int colours() const {
-    if (photometric == PHOTOMETRIC_SEPARATED) return 4;
-    return photometric == PHOTOMETRIC_RGB || photometric == PHOTOMETRIC_YCBCR ? 3 : 1;
-  }
-
-  /// The samples that are read. Any others are of unknown meaning.
-  int channels() const { return colours() + (has_alpha ? 1 : 0); }
-
-  ImageSize size;
-  ImageSize chunk;
-  int bits;
-  int samples;
-  int photometric;
-  int compression;
-  bool is_tiled;
-  bool is_planar;
-  bool has_alpha = false;
-  bool is_premultiplied = false;
-};
-
-void expect_supported(const TiffFile& tiff, const Layout& layout, const std::string& source) {
-  const bool is_preview =
-      (tiff.field<std::uint32_t>(TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) != 0;
-  require(!is_preview || tiff.list<std::uint64_t, std::uint16_t>(TIFFTAG_SUBIFD).empty(), source,
-          " starts with a thumbnail, as a camera's raw file does; convert it");
-  require(tiff.field<std::uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_UINT, source,
-          " has signed or floating-point samples, whose range is not known; convert it");
-  require(layout.bits > 0 && 16 % layout.bits == 0, source, " has ", layout.bits,
-          " bits a sample, and only 1, 2, 4, 8 and 16 are read");
-  require(layout.photometric <= PHOTOMETRIC_YCBCR && layout.photometric != PHOTOMETRIC_MASK, source,
-          " is not grey, RGB, CMYK, YCbCr or a palette: its photometric interpretation is ",
-          layout.photometric);
-  require(layout.samples >= layout.colours() && layout.samples <= layout.colours() + 3, source,
-          " has ", layout.samples, " samples a pixel, for ", layout.colours(), " colour channels");
-  require(layout.photometric != PHOTOMETRIC_PALETTE || layout.bits <= 8, source,
-          " has a palette of more than 256 colours");
 }
 
-/// Before any memory is taken for the pixels.
-void expect_whole(const TiffFile& tiff, const Layout& layout, const EncodedImage& file) {
-  layout.size.checked(file.source);
-  const std::uint32_t chunks =
-      layout.is_tiled ? TIFFNumberOfTiles(tiff.get()) : TIFFNumberOfStrips(tiff.get());
-  for (std::uint32_t chunk = 0; chunk < chunks; ++chunk) {
-    const std::uint64_t count = TIFFGetStrileByteCount(tiff.get(), chunk);
-    const std::uint64_t offset = TIFFGetStrileOffset(tiff.get(), chunk);
-    require(count > 0 && Bytes{file.bytes}.part(offset).size() >= count, file.source,
-            " is cut short");
-  }
-  // The most bytes that one byte can stand for. Fax codes, LZMA and Zstandard have no useful bound.
-  const Index ratio = layout.compression == COMPRESSION_NONE            ? 2  // YCbCr's subsampling
-                      : layout.compression == COMPRESSION_PACKBITS      ? 2 * 64
-                      : layout.compression == COMPRESSION_ADOBE_DEFLATE ? 2 * 1032
-                      : layout.compression == COMPRESSION_LZW           ? 2 * 2731
-                                                                        : ImageSize::kMostPixels;
-  // Tiles are decoded whole, however far they stick out.
-  layout.chunk.checked(file.source);
-  const ImageSize padded(round_up(layout.size.height, layout.chunk.height),
-                         round_up(layout.size.width, layout.chunk.width));
-  expect_to_hold(file, layout.is_tiled ? padded : layout.size, ceil_div(8 * ratio, layout.bits));
+/// Copies one channel between rows whose pixels have other sizes.
+void copy_channel(const std::uint8_t* from, int from_step, std::uint8_t* to, int to_step,
+                  Index pixels) {
+  for (; pixels > 0; --pixels, from += from_step, to += to_step) *to = *from;
 }
 
-/// Sample `index` of a row, as a byte. A palette's index is not scaled.
-std::uint8_t sample_of(const std::uint8_t* row, Index index, const Layout& layout) {
-  if (layout.bits == 8) return row[index];
-  if (layout.bits == 16) {
-    std::uint16_t sample = 0;
-    std::memcpy(&sample, row + 2 * index, 2);
-    return static_cast<std::uint8_t>(sample >> 8);
-  }
-  const int most = (1 << layout.bits) - 1;
-  const Index bit = index * layout.bits;
-  const int sample = row[bit / 8] >> (8 - layout.bits - bit % 8) & most;
-  return static_cast<std::uint8_t>(layout.photometric == PHOTOMETRIC_PALETTE ? sample
-                                                                             : sample * 255 / most);
-}
-
-/// Four bytes a pixel, of which the first `layout.channels()` are its samples.
-Image read_samples(const TiffFile& tiff, const Layout& layout, const std::string& source) {
+/// The first `layout.channels()` bytes of each pixel are its samples.
+Image read_samples(const TiffFile& tiff, const TiffLayout& layout, const std::string& source) {
   const int interleaved = layout.is_planar ? 1 : layout.samples;
   const Index row_bytes = ceil_div(layout.chunk.width * interleaved * layout.bits, 8);
   const Index chunk_bytes = layout.chunk.height * row_bytes;
   require(chunk_bytes <= TiffFile::kMostBlockBytes, source, " has a strip or tile of ", chunk_bytes,
           " bytes; the limit is ", TiffFile::kMostBlockBytes);
   std::vector<std::uint8_t> chunk(chunk_bytes);
-  Image image(layout.size, PixelFormat::rgba);
+  std::vector<std::uint8_t> row(layout.chunk.width * interleaved);
+  const bool has_four = layout.has_alpha || layout.channels() == 4;
+  Image image(layout.size, has_four ? PixelFormat::rgba : PixelFormat::rgb);
+  const int step = image.channels();
 
   const auto read_chunk = [&](std::uint32_t top, std::uint32_t left, std::uint16_t plane) {
     TIFF* const file = tiff.get();
@@ -129,13 +59,11 @@ Image read_samples(const TiffFile& tiff, const Layout& layout, const std::string
                         : TIFFReadEncodedStrip(file, TIFFComputeStrip(file, top, plane),
                                                chunk.data(), chunk_bytes);
     tiff.check(count >= rows * row_bytes);
-    const int wanted = layout.is_planar ? 1 : layout.channels();
     for (Index y = 0; y < rows; ++y) {
-      std::uint8_t* to = image.row(top + y) + 4 * Index{left} + plane;
-      for (Index x = 0; x < columns; ++x) {
-        for (int i = 0; i < wanted; ++i)
-          to[4 * x + i] = sample_of(&chunk[y * row_bytes], x * interleaved + i, layout);
-      }
+      unpack_row(&chunk[y * row_bytes], row, layout);
+      std::uint8_t* to = image.row(top + y) + step * Index{left} + plane;
+      for (int i = 0; i < std::min(interleaved, layout.channels()); ++i)
+        copy_channel(&row[i], interleaved, to + i, step, columns);
     }
   };
   for (int plane = 0; plane < (layout.is_planar ? layout.channels() : 1); ++plane) {
@@ -148,26 +76,34 @@ Image read_samples(const TiffFile& tiff, const Layout& layout, const std::string
 }
 
 /// In place, from what `read_samples` gives.
-void samples_to_rgba(const TiffFile& tiff, const Layout& layout, Image& image) {
-  const std::uint16_t* palette[3] = {};
-  if (layout.photometric == PHOTOMETRIC_PALETTE)
-    tiff.check(TIFFGetField(tiff.get(), TIFFTAG_COLORMAP, palette, palette + 1, palette + 2) != 0);
-  for (std::size_t at = 0; at < image.bytes().size(); at += 4) {
-    std::uint8_t* pixel = &image.bytes()[at];
-    const std::uint8_t first = pixel[0];
-    const std::uint8_t alpha = layout.has_alpha ? pixel[layout.colours()] : 255;
-    for (int i = 0; i < 3; ++i) {
-      if (layout.photometric == PHOTOMETRIC_MINISBLACK) pixel[i] = first;
-      if (layout.photometric == PHOTOMETRIC_MINISWHITE) pixel[i] = 255 - first;
-      if (layout.photometric == PHOTOMETRIC_PALETTE) pixel[i] = palette[i][first] >> 8;
-      if (layout.photometric == PHOTOMETRIC_SEPARATED) pixel[i] = light_left(pixel[i], pixel[3]);
+void samples_to_colours(const TiffFile& tiff, const TiffLayout& layout, Image& image) {
+  if (layout.photometric == PHOTOMETRIC_RGB) return;
+  const std::span<std::uint8_t> bytes = image.bytes();
+  if (layout.photometric == PHOTOMETRIC_SEPARATED) {
+    for (std::size_t at = 0; at < bytes.size(); at += 4) {
+      const std::uint8_t black = std::exchange(bytes[at + 3], 255);
+      for (std::uint8_t& ink : bytes.subspan(at, 3)) ink = light_left(ink, black);
     }
-    pixel[3] = alpha;
+    return;
   }
-  if (layout.is_premultiplied) unpremultiply(image.row(0), image.height() * image.width());
+
+  // Grey is a palette too.
+  std::array<std::array<std::uint8_t, 3>, 256> palette{};
+  if (layout.photometric == PHOTOMETRIC_PALETTE) {
+    const std::uint16_t* map[3] = {};
+    tiff.check(TIFFGetField(tiff.get(), TIFFTAG_COLORMAP, map, map + 1, map + 2) != 0);
+    for (int i = 0; i < 3 << layout.bits; ++i) palette[i / 3][i % 3] = map[i % 3][i / 3] >> 8;
+  } else {
+    for (int i = 0; i < 256; ++i)
+      palette[i].fill(layout.photometric == PHOTOMETRIC_MINISWHITE ? 255 - i : i);
+  }
+  for (std::size_t at = 0, step = image.channels(); at < bytes.size(); at += step) {
+    if (step == 4) bytes[at + 3] = bytes[at + 1];
+    std::memcpy(&bytes[at], palette[bytes[at]].data(), 3);
+  }
 }
 
-Image read_ycbcr(const TiffFile& tiff, const Layout& layout) {
+Image read_ycbcr(const TiffFile& tiff, const TiffLayout& layout) {
   Image image(layout.size, PixelFormat::rgba);
   const int as_stored = tiff.field<std::uint16_t>(TIFFTAG_ORIENTATION);
   tiff.check(TIFFReadRGBAImageOriented(tiff.get(), image.width(), image.height(),
@@ -179,8 +115,8 @@ Image read_ycbcr(const TiffFile& tiff, const Layout& layout) {
 }  // namespace
 
 StoredImage decode_tiff(const EncodedImage& file) {
-  const TiffFile tiff(file);
-  const Layout layout(tiff);
+  TiffFile tiff(file);  // not const: libtiff moves its position
+  const TiffLayout layout(tiff);
   expect_supported(tiff, layout, file.source);
   expect_whole(tiff, layout, file);
 
@@ -190,7 +126,8 @@ StoredImage decode_tiff(const EncodedImage& file) {
   const int orientation = exif::chosen(in_tag, exif::orientation_in_xmp({xmp.data(), xmp.size()}));
   if (layout.photometric == PHOTOMETRIC_YCBCR) return {{read_ycbcr(tiff, layout)}, orientation};
   Image image = read_samples(tiff, layout, file.source);
-  samples_to_rgba(tiff, layout, image);
+  samples_to_colours(tiff, layout, image);
+  if (layout.is_premultiplied) unpremultiply(image.row(0), image.height() * image.width());
   return {{std::move(image)}, orientation};
 }
 

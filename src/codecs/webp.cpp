@@ -5,6 +5,7 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
+#include "vit/image/codecs/checks.hpp"
 #include "vit/image/codecs/decoder.hpp"
 #include "vit/image/codecs/exif.hpp"
 #include "vit/image/geometry.hpp"
@@ -36,7 +37,9 @@ StoredImage decode_webp(const EncodedImage& file) {
                                                                        WebPDemuxReleaseIterator);
   const ImageSize canvas(WebPDemuxGetI(demuxer.get(), WEBP_FF_CANVAS_HEIGHT),
                          WebPDemuxGetI(demuxer.get(), WEBP_FF_CANVAS_WIDTH));
+  // A few bytes can describe a frame of any size. An empty canvas is held to a GIF's bound.
   canvas.checked(file.source);
+  if (canvas != ImageSize(frame.height, frame.width)) expect_to_hold(file, canvas, kMostLzwRatio);
 
   // Into libwebp's memory, of which a file that only claims to be large touches little.
   const bool keeps_alpha = channels_of(file.format) == 4;

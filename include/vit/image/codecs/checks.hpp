@@ -43,6 +43,9 @@ inline ImageKind expect_decodable(std::string_view bytes, const std::string& sou
 
 /// At best a JPEG takes a bit for 8 × 8 pixels.
 inline constexpr Index kMostJpegPixelsAByte = 512;
+/// The most bytes that one compressed byte can stand for.
+inline constexpr Index kMostDeflateRatio = 1032;
+inline constexpr Index kMostLzwRatio = 2731;
 
 /// A decoder takes memory and time for the size that a header claims, whatever follows it.
 inline void expect_to_hold(const EncodedImage& file, ImageSize size, Index most_pixels_a_byte) {

@@ -98,7 +98,9 @@ VIT_STB_MACROS(VIT_PUSH_MACRO)
 #define STBI_FREE free
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
+#ifndef VIT_WITH_JPEG
 #define STBI_ONLY_JPEG
+#endif
 #define STBI_ONLY_PNG
 #define STBI_ONLY_BMP
 #define STBI_ONLY_GIF
