@@ -18,7 +18,7 @@ target_include_directories(vit_c PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURC
 target_compile_definitions(vit_c PRIVATE VIT_VERSION="${PROJECT_VERSION}")
 target_compile_options(vit_c PRIVATE ${VIT_OPTIMIZE_FLAGS})
 # vit::cuda opens CUDA's libraries on first use, so libvit.so also loads where they are missing.
-target_link_libraries(vit_c PRIVATE vit::hub $<TARGET_NAME_IF_EXISTS:vit_cuda>)
+target_link_libraries(vit_c PRIVATE vit::hub vit::text $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 
 # nodelete: the thread pool's workers would outlive a dlclose.
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

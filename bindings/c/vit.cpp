@@ -8,9 +8,14 @@
 #include <utility>
 
 #include "vit/hub.hpp"
+#include "vit/text.hpp"
 
 struct vit_model {  // NOLINT(readability-identifier-naming)
   vit::VisionTransformer model;
+};
+
+struct vit_text {  // NOLINT(readability-identifier-naming)
+  vit::TextEncoder encoder;
 };
 
 namespace {
@@ -100,11 +105,27 @@ vit::LoadOptions to_options(const vit_load_options* given) {
   return options;
 }
 
-template <class Read>
-vit_status load(const char* function, vit_model** model, const Read& read) {
+vit::FilesInMemory to_files(const vit_file* files, std::size_t count) {
+  vit::FilesInMemory by_name;
+  for (const vit_file& file : std::span(not_null(files, "files"), to_index(count, "count"))) {
+    const char* name = not_null(file.name, "a file's name");
+    require(by_name.emplace(name, to_view(file.bytes, file.size)).second, name, " is given twice");
+  }
+  return by_name;
+}
+
+std::vector<std::string> to_strings(const char* const* texts, std::size_t count) {
+  std::vector<std::string> strings;
+  for (const char* one : std::span(not_null(texts, "the list"), to_index(count, "count")))
+    strings.emplace_back(not_null(one, "a string"));
+  return strings;
+}
+
+template <class Handle, class Read>
+vit_status load(const char* function, Handle** model, const Read& read) {
   return guarded(function, [&] {
     *not_null(model, "model") = nullptr;
-    *model = new vit_model{read()};
+    *model = new Handle{read()};
   });
 }
 
@@ -166,13 +187,7 @@ vit_status vit_load_folder(const char* folder, const vit_load_options* options, 
 vit_status vit_load_memory(const vit_file* files, size_t count, const vit_load_options* options,
                            vit_model** model) {
   return load(__func__, model, [&] {
-    vit::FilesInMemory by_name;
-    for (const vit_file& file : std::span(not_null(files, "files"), to_index(count, "count"))) {
-      const char* name = not_null(file.name, "a file's name");
-      require(by_name.emplace(name, to_view(file.bytes, file.size)).second, name,
-              " is given twice");
-    }
-    return VisionTransformer::from_memory(by_name, to_options(options));
+    return VisionTransformer::from_memory(to_files(files, count), to_options(options));
   });
 }
 
@@ -275,5 +290,44 @@ vit_status vit_tokens(const vit_model* model, const float* images, size_t batch,
     const Tensor y = wrap_output(tokens, capacity,
                                  {x.dim(0), self.config().num_tokens(), self.config().embed_dim});
     y.copy_from(in_fp32(self.forward_features(x)));
+  });
+}
+
+vit_status vit_text_load(const char* name, const vit_load_options* options, vit_text** text) {
+  return load(__func__, text,
+              [&] { return vit::load_text_encoder(not_null(name, "name"), to_options(options)); });
+}
+
+vit_status vit_text_load_memory(const vit_file* files, size_t count,
+                                const vit_load_options* options, vit_text** text) {
+  return load(__func__, text, [&] {
+    return vit::TextEncoder::from_memory(to_files(files, count), to_options(options));
+  });
+}
+
+void vit_text_free(vit_text* text) { delete text; }
+
+vit_status vit_text_embedding_dim(const vit_text* text, size_t* embedding_dim) {
+  return guarded(__func__, [&] {
+    *not_null(embedding_dim, "embedding_dim") = not_null(text, "text")->encoder.feature_dim();
+  });
+}
+
+vit_status vit_text_embeddings(const vit_text* text, const char* const* texts, size_t count,
+                               float* embeddings, size_t capacity) {
+  return guarded(__func__, [&] {
+    const vit::TextEncoder& encoder = not_null(text, "text")->encoder;
+    const Tensor y =
+        wrap_output(embeddings, capacity, {to_index(count, "count"), encoder.feature_dim()});
+    y.copy_from(encoder.embed(to_strings(texts, count)));
+  });
+}
+
+vit_status vit_set_zero_shot_head(vit_model* model, const vit_text* text, const char* const* labels,
+                                  size_t count, const char* prompt) {
+  return guarded(__func__, [&] {
+    not_null(text, "text")
+        ->encoder.set_zero_shot_head(unwrap(model), to_strings(labels, count),
+                                     prompt != nullptr ? prompt : vit::TextEncoder::kDefaultPrompt);
   });
 }

@@ -80,14 +80,14 @@ typedef struct vit_info {
   size_t channels, height, width;  ///< of a preprocessed image
   size_t classes;                  ///< 0 if the model has no head
   size_t embedding_dim;
-  size_t tokens, token_dim;  ///< the class token, then any registers, then the patches
+  size_t tokens, token_dim;  ///< any class token and registers, then the patches
   const char* device;        ///< "cpu" or "cuda"; never freed
   vit_precision precision;
 } vit_info;
 
 vit_status vit_get_info(const vit_model* model, vit_info* info);
 
-/// The label lives as long as the model.
+/// The label lives until the model is freed or gets another head.
 vit_status vit_get_label(const vit_model* model, size_t index, const char** label);
 
 /// Makes the model take another size, by resampling its position table.
@@ -140,6 +140,27 @@ vit_status vit_embeddings(const vit_model* model, const float* images, size_t ba
 /// [batch, tokens, token_dim].
 vit_status vit_tokens(const vit_model* model, const float* images, size_t batch, float* tokens,
                       size_t capacity);
+
+// Text: the other tower of a whole CLIP or SigLIP
+
+typedef struct vit_text vit_text;
+
+/// As `vit_load` and `vit_load_memory`. The files must include the tokenizer's.
+vit_status vit_text_load(const char* name, const vit_load_options* options, vit_text** text);
+vit_status vit_text_load_memory(const vit_file* files, size_t count,
+                                const vit_load_options* options, vit_text** text);
+/// Null is allowed.
+void vit_text_free(vit_text* text);
+
+vit_status vit_text_embedding_dim(const vit_text* text, size_t* embedding_dim);
+/// [count, embedding_dim], to compare with `vit_embeddings` by their cosine.
+vit_status vit_text_embeddings(const vit_text* text, const char* const* texts, size_t count,
+                               float* embeddings, size_t capacity);
+
+/// Makes the model a classifier of these labels. Each stands for the "{}" in `prompt`, which is
+/// "a photo of a {}." if null. `text` may be freed afterwards.
+vit_status vit_set_zero_shot_head(vit_model* model, const vit_text* text, const char* const* labels,
+                                  size_t count, const char* prompt);
 
 #ifdef __cplusplus
 }

@@ -18,6 +18,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <vit/hub.hpp>
+#include <vit/text.hpp>
 #include <vit/vit.hpp>
 
 #ifndef _WIN32
@@ -126,12 +127,13 @@ class Observer : public vit::DownloadObserver {
   mutable std::exception_ptr raised_;  // by a signal's handler
 };
 
-vit::Path find_model(const vit::Path& name) {
+vit::Path find_model(const vit::Path& name, bool with_text) {
   Observer observer;
   vit::Path folder;
   try {
     const WithoutGil released;  // a fork need not wait for a download
-    folder = vit::find_model(vit::utf8(name), observer);
+    folder = vit::find_model(vit::utf8(name), observer,
+                             with_text ? vit::fetch_text_model_files : vit::fetch_model_files);
   } catch (const vit::Error&) {
     observer.rethrow_if_interrupted();
     throw;
@@ -140,14 +142,13 @@ vit::Path find_model(const vit::Path& name) {
   return folder;
 }
 
-Model load(const vit::Path& folder, const std::optional<std::string>& precision,
-           const std::string& device, double merge_tokens, bool map_weights) {
+template <class Tower>
+Tower load(const vit::Path& folder, const std::optional<std::string>& precision,
+           const std::string& device, bool map_weights) {
   const NativeCall call;
   vit::LoadOptions options{.device = vit::Device::named(device), .map_weights = map_weights};
   if (precision) options.precision = precision_named(*precision);
-  Model model = Model::load(folder, options);
-  model.set_token_merging(merge_tokens);
-  return model;
+  return Tower::load(folder, options);
 }
 
 template <class Array>
@@ -199,6 +200,18 @@ auto method(Tensor (*compute)(const Model&, const Tensor&)) {
   };
 }
 
+void embed_texts(const vit::TextEncoder& encoder, const std::vector<std::string>& texts,
+                 const Output& out) {
+  const NativeCall call;
+  wrap(out).copy_from(encoder.embed(texts));
+}
+
+void set_zero_shot_head(const vit::TextEncoder& encoder, Model& model,
+                        const std::vector<std::string>& labels, const std::string& prompt) {
+  const NativeCall call;
+  encoder.set_zero_shot_head(model, labels, prompt);
+}
+
 void translate_error(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
@@ -225,7 +238,9 @@ NB_MODULE(_core, core) {
   core.def("num_threads", vit::num_threads);
   core.def("set_num_threads", vit::set_num_threads);
   core.def("find_model", find_model);
-  core.def("load", load, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  core.def("load", load<Model>, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  core.def("load_text", load<vit::TextEncoder>, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  core.attr("DEFAULT_TEMPLATE") = std::string(vit::TextEncoder::kDefaultPrompt);
 
   const auto input = nb::arg().noconvert();  // or nanobind would copy an array that does not fit
   const auto out = nb::arg().noconvert();
@@ -245,6 +260,7 @@ NB_MODULE(_core, core) {
                      return nb::make_tuple(m.config().num_tokens(), m.config().embed_dim);
                    })
       .def_prop_ro("embedding_width", [](const Model& m) { return m.config().feature_dim(); })
+      .def("set_token_merging", &Model::set_token_merging)
       .def("preprocess", preprocess, nb::arg(), nb::arg(), out)
       .def("logits", method([](const Model& m, const Tensor& x) { return m.forward(x); }), input,
            out)
@@ -256,4 +272,8 @@ NB_MODULE(_core, core) {
       .def("features",
            method([](const Model& m, const Tensor& x) { return m.forward_features(x); }), input,
            out);
+  nb::class_<vit::TextEncoder>(core, "TextEncoder")
+      .def_prop_ro("embedding_width", &vit::TextEncoder::feature_dim)
+      .def("embed", embed_texts, nb::arg(), out)
+      .def("set_zero_shot_head", set_zero_shot_head);
 }

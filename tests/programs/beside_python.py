@@ -168,7 +168,17 @@ class Tests(ProgramTest):
         self.assertGreaterEqual(least, 0.999)
 
     def test_timm_refuses_what_it_cannot_express(self):
-        self.succeed("--model", MODELS / "clip", "--label", "a", "--label", "b", "--save", "out", program="classify")
+        self.succeed(
+            "--model",
+            MODELS / "clip",
+            "--label",
+            "a",
+            "--label",
+            "b",
+            "--save",
+            "out",
+            program="classify",
+        )
         with self.assertRaisesRegex(TypeError, "vit_only"):
             timm.create_model(f"local-dir:{self.folder / 'out'}", pretrained=True)
 

@@ -51,6 +51,12 @@ ARGUMENTS = {
     "preprocess_file": [c_void_p, c_char_p, *ARRAY],
     "preprocess_bytes": [c_void_p, *ARRAY, *ARRAY],
     "preprocess_pixels": [c_void_p, POINTER(Pixels), *ARRAY],
+    "text_load": [c_char_p, POINTER(Options), c_void_p],
+    "text_load_memory": [*ARRAY, POINTER(Options), c_void_p],
+    "text_free": [c_void_p],
+    "text_embedding_dim": [c_void_p, POINTER(c_size_t)],
+    "text_embeddings": [c_void_p, *ARRAY, *ARRAY],
+    "set_zero_shot_head": [c_void_p, c_void_p, *ARRAY, c_char_p],
     **{output: [c_void_p, *ARRAY, *ARRAY] for output in OUTPUTS},
 }
 
@@ -82,7 +88,8 @@ class LibraryTest(ProgramTest):
     def open_with(self, name, *arguments):
         model = c_void_p()
         self.call(name, *arguments, byref(model))
-        self.addCleanup(self.library.vit_free, model)
+        free = "vit_text_free" if name.startswith("text") else "vit_free"
+        self.addCleanup(getattr(self.library, free), model)
         return model
 
     def load(self, name=MODELS / "vit", **options):

@@ -1,6 +1,7 @@
 """The C interface, against `classify`."""
 
 import ctypes
+import os
 import re
 import subprocess
 import unittest
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import libvit
 from libvit import LIBRARY, OUTPUTS, PRECISIONS, File, Info, LibraryTest, Options, Pixels, floats
-from support import IMAGE, MODELS, write_png
+from support import IMAGE, MODELS, read_tensors, write_png
 
 HEADER = Path(__file__).resolve().parents[2] / "bindings" / "c" / "vit.h"
 FILES = [IMAGE.with_name(name) for name in ("rgb.png", "grey.jpg", "turned6.jpg")]
@@ -40,6 +41,33 @@ class Tests(LibraryTest):
                 self.check_close([scores[3 * row + entry["index"]]], [entry["probability"]])
                 self.call("get_label", model, entry["index"], byref(label))
                 self.assertEqual(label.value.decode(), entry["label"])
+
+    def test_c_text_gives_the_embeddings_and_the_head_of_transformers(self):
+        if os.environ.get("VIT_WITHOUT_TOKENIZERS"):
+            self.skipTest("this build has no SentencePiece or no utf8proc")
+        expected = read_tensors(MODELS / "encoder_outputs.safetensors")
+        contents = [(os.fsencode(f.name), f.read_bytes()) for f in (MODELS / "clip").iterdir()]
+        for name, text in (
+            ("siglip", self.open_with("text_load", bytes(MODELS / "siglip"), None)),
+            (
+                "clip",
+                self.open_with("text_load_memory", files_in_memory(contents), len(contents), None),
+            ),
+        ):
+            width = ctypes.c_size_t()
+            self.call("text_embedding_dim", text, byref(width))
+            one = (c_char_p * 1)(b"a photo of a ant.")
+            found = self.filled(width.value, "text_embeddings", text, one, 1)
+            self.check_close(found, expected[f"{name}.texts"][: width.value])
+
+            model, labels = self.load(MODELS / name), (c_char_p * 3)(b"ant", b"honey bee", b"wasp")
+            self.fails("has no", "set_zero_shot_head", model, text, labels, 3, b"a photo")
+            self.fails("null", "set_zero_shot_head", model, None, labels, 3, None)
+            self.fails("null", "text_embeddings", text, (c_char_p * 1)(), 1, floats([0] * 9), 9)
+            self.call("set_zero_shot_head", model, text, labels, 3, None)
+            logits = self.infer("logits", model, FILES[:1])
+            self.check_close(logits, expected[f"{name}.zero_shot"])
+        self.fails("no text tower", "text_load", VIT, None, byref(c_void_p()))
 
     def test_c_shapes_and_tokens(self):
         model = self.load()

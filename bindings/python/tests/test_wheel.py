@@ -33,9 +33,9 @@ METHODS = ("logits", "scores", "embed", "features", "preprocess")
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
 
 
-def reference(name):
+def reference(name, file="outputs.safetensors"):
     """What transformers or timm gave for rgb.png."""
-    content = (MODELS / "outputs.safetensors").read_bytes()
+    content = (MODELS / file).read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     entry = json.loads(content[8:start])[name]
     begin, end = entry["data_offsets"]
@@ -417,6 +417,32 @@ class Contents(unittest.TestCase):
         command = ["nm", "--dynamic", "--defined-only", vit_engine._core.__file__]
         lines = subprocess.check_output(command, text=True).splitlines()
         self.assertEqual([line.split()[-1] for line in lines], ["PyInit__core"])
+
+
+class Text(Case):
+    def test_texts_and_labels_give_what_transformers_gives(self):
+        texts = ["a photo of a ant.", "a photo of a honey bee.", "a photo of a wasp.", ""]
+        for name in ("clip", "siglip"):
+            expected = reference(f"{name}.texts", "encoder_outputs.safetensors")[:4]
+            encoder = vit_engine.load_text(MODELS / name)
+            assert_close(encoder.embed(texts * 20), np.tile(expected, (20, 1)))
+            assert_close(encoder.embed(texts[1]), expected[1])
+            self.assertEqual(encoder.embed([]).shape, (0, expected.shape[1]))
+
+            logits = reference(f"{name}.zero_shot", "encoder_outputs.safetensors")
+            model = vit_engine.load(MODELS / name, labels=["ant", "honey bee", "wasp"])
+            assert_close(model.logits([PNG]), logits)
+            self.assertEqual(model.classify(PNG)[0].label, model.labels[logits.argmax()])
+            whole = vit_engine.load(MODELS / name, labels=texts[:3], template="{}")
+            assert_close(whole.logits([PNG]), logits)
+
+    def test_text_mistakes_are_named(self):
+        with self.assertRaisesRegex(vit_engine.Error, "has no text tower"):
+            vit_engine.load(MODELS / "vit", labels=["ant", "bee"])
+        with self.assertRaisesRegex(TypeError, "labels must be a list of str"):
+            vit_engine.load(MODELS / "clip", labels="ant")
+        with self.assertRaisesRegex(TypeError, "texts must be a list of str"):
+            vit_engine.load_text(MODELS / "clip").embed([b"ant"])
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import operator
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
@@ -26,7 +27,16 @@ from ._inputs import Batches, File, Floats, Image, Images, checked_path
 if TYPE_CHECKING:
     import PIL.Image
 
-__all__ = ["Error", "Model", "Prediction", "load", "num_threads", "set_num_threads"]
+__all__ = [
+    "Error",
+    "Model",
+    "Prediction",
+    "TextEncoder",
+    "load",
+    "load_text",
+    "num_threads",
+    "set_num_threads",
+]
 
 
 @dataclass(frozen=True)
@@ -117,7 +127,7 @@ class Model:
         return self._run(self._native.embed, images, self._native.embedding_width)
 
     def features(self, images: Images) -> Floats:
-        """All tokens, [B, N, D]: the class token, any registers, then the patches."""
+        """All tokens, [B, N, D]: any class token and registers, then the patches."""
         return self._run(self._native.features, images, *self._native.features_shape)
 
     def preprocess(self, images: Images) -> Floats:
@@ -138,6 +148,41 @@ class Model:
         return result
 
 
+class TextEncoder:
+    """The text tower of CLIP or SigLIP, from `load_text`. Many threads may call it at once."""
+
+    _BATCH = 64  # Ctrl-C takes effect between batches
+
+    def __init__(self, native: _core.TextEncoder) -> None:
+        self._native = native
+
+    def embed(self, texts: str | Sequence[str]) -> Floats:
+        """[B, width], or [width] for one text, to compare with `Model.embed` by their cosine."""
+        strings = _strings("texts", [texts] if isinstance(texts, str) else texts)
+        rows = np.empty((len(strings), self._native.embedding_width), np.float32)
+        for first in range(0, len(strings), self._BATCH):
+            part = slice(first, first + self._BATCH)
+            self._native.embed(strings[part], rows[part])
+        return rows[0].copy() if isinstance(texts, str) else rows
+
+
+def _strings(name: str, given: Sequence[str]) -> list[str]:
+    strings = list(given)
+    if isinstance(given, str) or not all(isinstance(one, str) for one in strings):
+        raise TypeError(f"{name} must be a list of str")
+    return strings
+
+
+def _find(
+    name: str | os.PathLike[str], map_weights: bool | None, *, with_text: bool
+) -> tuple[Path | str, bool]:
+    """The model's folder, and whether to map its weights."""
+    path = checked_path(name)
+    on_hub = isinstance(name, str) and not os.path.isdir(name)
+    folder = _core.find_model(path, with_text) if on_hub else path
+    return folder, on_hub if map_weights is None else map_weights
+
+
 def load(
     name: str | os.PathLike[str],
     *,
@@ -145,6 +190,8 @@ def load(
     device: Literal["cpu", "cuda", "auto"] = "cpu",
     merge_tokens: float = 0.0,
     map_weights: bool | None = None,
+    labels: Sequence[str] | None = None,
+    template: str = _core.DEFAULT_TEMPLATE,
 ) -> Model:
     """Opens a model's folder, or "owner/name[@revision]" on the Hugging Face hub.
 
@@ -152,13 +199,28 @@ def load(
     `merge_tokens` is the share of the work to save by merging similar tokens, which changes the
     outputs. With `map_weights`, the weights' file must not be overwritten in place while the model
     lives; by default only the hub's files are mapped.
+
+    `labels` make a whole CLIP or SigLIP a classifier; each stands for the `{}` in `template`.
     """
-    path = checked_path(name)
-    on_hub = isinstance(name, str) and not os.path.isdir(name)
-    folder = _core.find_model(path) if on_hub else path
-    if map_weights is None:
-        map_weights = on_hub
-    return Model(_core.load(folder, precision, device, merge_tokens, map_weights))
+    folder, mapped = _find(name, map_weights, with_text=labels is not None)
+    model = _core.load(folder, precision, device, mapped)
+    if labels is not None:
+        text = _core.load_text(folder, "fp32", device, mapped)
+        text.set_zero_shot_head(model, _strings("labels", labels), template)
+    model.set_token_merging(merge_tokens)
+    return Model(model)
+
+
+def load_text(
+    name: str | os.PathLike[str],
+    *,
+    precision: Literal["fp32", "bf16", "int8"] | None = None,
+    device: Literal["cpu", "cuda", "auto"] = "cpu",
+    map_weights: bool | None = None,
+) -> TextEncoder:
+    """Opens the text tower of a whole CLIP or SigLIP. The arguments are those of `load`."""
+    folder, mapped = _find(name, map_weights, with_text=True)
+    return TextEncoder(_core.load_text(folder, precision, device, mapped))
 
 
 def num_threads() -> int:
