@@ -68,6 +68,7 @@ void choose_resize(vit::VisionTransformer& model, vit::ResizeMode mode) {
 void crop_as_timm_does(vit::VisionTransformer& model) {
   vit::Preprocessing preprocessing = model.preprocessing();
   preprocessing.centring = vit::Centring::torchvision;
+  preprocessing.resizes_floats = false;
   model.set_preprocessing(preprocessing);
 }
 

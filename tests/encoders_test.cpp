@@ -102,6 +102,18 @@ TEST_CASE("an encoder is saved whole, as published and with a new head") {
   check_close(model.head().forward(model.embed(images)), model.forward(images), kThroughLayers);
 }
 
+TEST_CASE("format 2's encoders open, and give their home library's output") {
+  const std::string name =
+      GENERATE(as<std::string>{}, "clip", "siglip", "dinov3_gated", "dinov2_swiglu",
+               "timm_eva02_clip", "deit_distilled", "siglip_classifier");
+  CAPTURE(name);
+  const NamedTensors all = fixture("models/encoder_outputs");
+  const auto model = VisionTransformer::load(fixture_path("format_2/encoders/" + name));
+  const char* output = name == "clip" ? ".zero_shot" : name == "siglip" ? ".embedding" : ".output";
+  check_close(model.forward(model.preprocess(fixture_path("pictures/rgb.png"))),
+              all.at(name + output), kThroughLayers, 1);
+}
+
 TEST_CASE("any mix of the encoders' options is saved whole, and counted right") {
   const ViTConfig config = random_config(GENERATE(range(0, 60)));
   CAPTURE(config);

@@ -67,6 +67,13 @@ class AttentionPooling : public PerSampleLayer {
     members.add("mlp", mlp_);
   }
 
+  /// These see one token, so int8 would save little, and no mean would hide its rounding.
+  void on_precision() override {
+    if (precision() != DType::i8) return;
+    for (const Linear* layer : {&proj_, &mlp_.fc1(), &mlp_.fc2()})
+      layer->weight().set_precision(DType::f32);
+  }
+
  private:
   struct Saved {
     Tensor q;   // [B, 1, D]
