@@ -52,20 +52,7 @@ vit_install_headers(nlohmann_json::nlohmann_json nlohmann json)
 vit_install_headers(vit::stb stb_image.h stb)
 vit_install_headers(vit::stb stb_image_write.h stb)
 
-# The licences of what is bundled or compiled in: of a fetched package, or of Debian's.
-foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" "stb;libstb-dev"
-                       "cli11;libcli11-dev" "sentencepiece;libsentencepiece-dev" "utf8proc;libutf8proc-dev")
-  list(POP_FRONT names name)
-  get_property(folder GLOBAL PROPERTY VIT_FETCHED_${name})
-  if(folder)
-    file(GLOB licences "${folder}/share/licenses/*" "${folder}/LICENSE*" "${folder}/COPYING*")
-  else()
-    file(GLOB licences "/usr/share/doc/${names}/copyright")
-  endif()
-  foreach(licence IN LISTS licences)
-    vit_install_path("${licence}" "${CMAKE_INSTALL_DOCDIR}/licences/${name}")
-  endforeach()
-endforeach()
+vit_install_licences("${CMAKE_INSTALL_DOCDIR}/licences" "cli11:libcli11-dev")
 
 if(VIT_BUILD_EXAMPLES)
   set(programs attention_bench classify image_train mnist_train model_bench)

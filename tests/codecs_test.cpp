@@ -102,6 +102,14 @@ TEST_CASE("a TIFF that cannot be read rightly, or claims too much, is refused by
       "bytes cannot hold");
 }
 
+TEST_CASE("a TIFF reads if all its pixels are there, and only then") {
+  const std::string name = GENERATE("broken_tag.tif", "no_next_page.tif", "long_last_strip.tif");
+  CAPTURE(name);
+  needs_decoder_of(codec_file(name));
+  CHECK(decode_image(codec_file(name), PixelFormat::grey) == noise({3, 4}, PixelFormat::grey));
+  CHECK_FAILS(decode_image(codec_file("half_a_jpeg.tif")), "cut short or damaged");
+}
+
 TEST_CASE("WebP, HEIC and AVIF cannot claim more pixels than the limit") {
   const std::string name = GENERATE("animated.webp", "rgb.heic", "rgb.avif");
   std::string bytes = codec_file(name);
@@ -125,6 +133,10 @@ TEST_CASE("libjpeg-turbo gives Pillow's pixels exactly, and refuses what it woul
   }
   const std::string jpeg = encode_jpeg(noise(64));
   CHECK_FAILS(decode_image(jpeg.substr(0, jpeg.size() / 2) + "\xff\xd9"), "ends before its pixels");
+  CHECK_FAILS(decode_image(jpeg.substr(0, jpeg.size() / 2) + std::string(jpeg.size() * 9, '\0')),
+              "is cut short");
+  const Image a_byte_short = decode_image(jpeg.substr(0, jpeg.size() - 4) + "\xff\xd9");
+  CHECK(crop(a_byte_short, {0, 0, {48, 64}}) == crop(decode_image(jpeg), {0, 0, {48, 64}}));
 
   std::string scans = file_content(fixture_path("pictures/progressive.jpg"));
   const std::size_t first = scans.find("\xff\xda");

@@ -198,6 +198,22 @@ TEST_CASE("pixels past the last patch are ignored, and get no gradient", "[devic
   check_close(ops.unpatchify(patches, images.shape(), 8), expected, 0);
 }
 
+TEST_CASE("a saved config has no null, and hides from timm only what it cannot express") {
+  const auto saved = [](ViTConfig config) {
+    config.depth = 1;
+    config.embed_dim = 48;
+    const TemporaryFolder folder;
+    VisionTransformer(config).save(folder.path());
+    return file_content(folder / "config.json");
+  };
+  for (const ViTConfig& config : {ViTConfig{.image_width = 224}, ViTConfig{.gated_mlp = true},
+                                  ViTConfig{.layer_norm_eps = 1e-5, .rope = RopeKind::eva}}) {
+    CHECK(saved(config).find("null") == std::string::npos);
+    CHECK(saved(config).find("vit_only") == std::string::npos);
+  }
+  CHECK(saved({.projection_dim = 4}).find("vit_only") != std::string::npos);
+}
+
 TEST_CASE("the builder takes the encoders' options, and names a mix that makes no model") {
   const auto builder = [](const std::string& fields) {
     return TransformerBuilder::from_json(R"({"num_classes": 0, "transformer_config": {)" + fields +

@@ -135,7 +135,7 @@ TEST_CASE("what would change the result and is not supported is refused by name"
   CHECK_FAILS(config("vit", "\"qkv_bias\": true", "\"qkv_bias\": false"), "attention.key.bias");
   CHECK_FAILS(config("vit", ", \"2\": \"wasp\"", ""), "2 labels for 3 classes");
   CHECK_FAILS(config("siglip", "\"siglip\"", "\"siglip2\""), "not \"siglip2\"");  // NaFlex
-  CHECK_FAILS(config("timm_clip", "clip_224", "plus_clip_240"), "does not support \"plus\"");
+  CHECK_FAILS(config("timm_clip", "clip_224", "rope_clip_224"), "does not support \"rope\"");
   CHECK_FAILS(config("timm_eva02", "eva02_tiny", "eva02_enormous"),
               "does not support \"enormous\"");
   CHECK_FAILS(config("timm_eva02", "\"depth\"", "\"rope_type\": \"mixed\", \"depth\""),

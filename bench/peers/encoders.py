@@ -42,25 +42,25 @@ def export(name: str, onnx: Path) -> None:
     import torch
     from transformers import AutoImageProcessor, SiglipVisionModel
 
-    if name != SIGLIP:
+    if name == SIGLIP:
+        model = SiglipVisionModel.from_pretrained(name)
+        model.save_pretrained(onnx.parent)
+        AutoImageProcessor.from_pretrained(name).save_pretrained(onnx.parent)
+    else:
         model = timm.create_model(name, img_size=SIDE, num_classes=0, dynamic_img_size=False)
         model.pretrained_cfg["input_size"] = (3, SIDE, SIDE)
         timm.models.save_for_hf(model, onnx.parent, safe_serialization=True)
-        write_onnx(model, SIDE, onnx)
-        return
 
     class Embedding(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            self.tower = SiglipVisionModel.from_pretrained(name)
+            self.model = model
 
         def forward(self, images: torch.Tensor) -> torch.Tensor:
-            return self.tower(images)["pooler_output"]
+            output = self.model(images)
+            return output["pooler_output"] if name == SIGLIP else output
 
-    siglip = Embedding()
-    siglip.tower.save_pretrained(onnx.parent)
-    AutoImageProcessor.from_pretrained(name).save_pretrained(onnx.parent)
-    write_onnx(siglip, SIDE, onnx)
+    write_onnx(Embedding(), SIDE, onnx)
 
 
 def latency_bench(folder: Path, precision: str, threads: int) -> Sample:

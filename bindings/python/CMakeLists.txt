@@ -41,23 +41,8 @@ set_property(TARGET _core APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
 install(TARGETS _core LIBRARY DESTINATION vit_engine)
 vit_install_text_libraries("\\.so" vit_engine)
 
-# The licences of what is compiled in: of a fetched package, or of Debian's.
 set(licence_dir "${SKBUILD_METADATA_DIR}/licenses")
-foreach(names IN ITEMS "eigen;libeigen3-dev" "nlohmann_json;nlohmann-json3-dev" "stb;libstb-dev"
-                       "sentencepiece;libsentencepiece-dev" "utf8proc;libutf8proc-dev")
-  list(POP_FRONT names name)
-  get_property(folder GLOBAL PROPERTY VIT_FETCHED_${name})
-  if(folder)
-    file(GLOB licences LIST_DIRECTORIES false
-         "${folder}/share/licenses/*" "${folder}/LICENSE*" "${folder}/COPYING*")
-  else()
-    file(GLOB licences "/usr/share/doc/${names}/copyright")
-  endif()
-  if(NOT licences)
-    message(WARNING "The licence of ${name} was not found; add it before you distribute this wheel")
-  endif()
-  install(FILES ${licences} DESTINATION "${licence_dir}/${name}")
-endforeach()
+vit_install_licences("${licence_dir}")
 file(GLOB licences "${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE")
 install(FILES ${licences} DESTINATION "${licence_dir}/nanobind")
 # nanobind bundles robin_map, whose licence is only in the first comment of its headers.

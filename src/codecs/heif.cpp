@@ -21,7 +21,11 @@ std::unique_ptr<Object, Release> owned(Object* object, Release release) {
 
 void check(const heif_error& error, const std::string& source) {
   require(error.subcode != heif_suberror_End_of_data, source, " is cut short or damaged");
-  if (error.code != heif_error_Ok) fail(source, " cannot be decoded: ", error.message);
+  if (error.code == heif_error_Ok) return;
+  const bool is_old = heif_get_version_number() < 0x01120000;
+  fail(source, " cannot be decoded: ", error.message,
+       is_old ? text(" (this is libheif ", heif_get_version(), "; photos from iOS 18 on need 1.18)")
+              : "");
 }
 
 /// The file is a row of boxes, each of which starts with its size.

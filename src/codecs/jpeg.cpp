@@ -57,6 +57,11 @@ class Decompressor {
 
   /// After these warnings libjpeg would go on with invented pixels. The others are harmless.
   static void on_warning(j_common_ptr common, int /*level*/) {
+    // Some encoders leave out the last byte or so of a whole image.
+    const jpeg_decompress_struct& info = owner(common).info;
+    const bool in_last_row = info.progressive_mode == FALSE && info.input_iMCU_row > 0 &&
+                             info.input_iMCU_row + 1 == info.total_iMCU_rows;
+    if (common->err->msg_code == JWRN_HIT_MARKER && in_last_row) return;
     for (const int code : {JWRN_JPEG_EOF, JWRN_HIT_MARKER, JWRN_MUST_RESYNC, JWRN_HUFF_BAD_CODE}) {
       if (common->err->msg_code == code) stop(common);
     }
@@ -119,6 +124,7 @@ StoredImage decode_jpeg(const EncodedImage& file) {
       jpeg_read_scanlines(&info, &row, 1);
       if (has_inks) inverted_cmyk_to_rgb(row, image.row(y), image.width());
     }
+    jpeg_finish_decompress(&info);  // a file that was cut and filled with zeros has no end marker
   });
   return {{std::move(image), factor, {.size = size}}, orientation};
 }

@@ -25,7 +25,10 @@ class TiffFile {
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, this);
     tiff_.reset(TIFFClientOpenExt("TIFF", "r", this, read, read, seek, close, size, nullptr,
                                   nullptr, options.get()));
-    if (tiff_ != nullptr) first_error_.clear();  // it was about a tag that is not needed
+    if (tiff_ != nullptr && !lacks_data_) {  // any fault was in a tag that is not needed
+      first_error_.clear();
+      ran_dry_ = false;
+    }
     check(tiff_ != nullptr);
   }
 
@@ -53,6 +56,7 @@ class TiffFile {
   /// Also throws if libtiff went on after a read past the end, or after an error.
   void check(bool succeeded) const {
     require(!ran_dry_, file_.source, " is cut short");
+    require(!lacks_data_, file_.source, " is cut short or damaged");
     require(succeeded && first_error_.empty(), file_.source,
             " cannot be decoded: ", first_error_.empty() ? "it is damaged" : first_error_);
   }
@@ -80,20 +84,30 @@ class TiffFile {
   // 1 keeps a message from libtiff's global handlers, which print it.
   static int on_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format,
                       va_list arguments) {
-    char message[200];
-    std::vsnprintf(message, sizeof message, format, arguments);
-    if (self(handle).first_error_.empty()) self(handle).first_error_ = message;
+    if (self(handle).first_error_.empty()) self(handle).first_error_ = formatted(format, arguments);
     return 1;
   }
 
-  static int on_warning(TIFF* /*tiff*/, void* /*handle*/, const char* /*module*/,
-                        const char* /*format*/, va_list /*arguments*/) {
+  /// After some warnings libtiff would go on with invented pixels or colours.
+  static int on_warning(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format,
+                        va_list arguments) {
+    const std::string message = formatted(format, arguments);
+    for (const char* part : {"remature end of", "reading of \"ColorMap", "reading of \"YCbCr",
+                             "reading of \"ReferenceBlackWhite", "reading of \"XMLPacket"})
+      self(handle).lacks_data_ |= message.find(part) != std::string::npos;
     return 1;
+  }
+
+  static std::string formatted(const char* format, va_list arguments) {
+    char message[200];
+    std::vsnprintf(message, sizeof message, format, arguments);
+    return message;
   }
 
   const EncodedImage& file_;
   toff_t position_ = 0;
   bool ran_dry_ = false;
+  bool lacks_data_ = false;
   std::string first_error_;
   std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFClose};
 };

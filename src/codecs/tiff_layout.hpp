@@ -86,7 +86,9 @@ inline void expect_whole(const TiffFile& tiff, const TiffLayout& layout, const E
   for (std::uint32_t chunk = 0; chunk < chunks; ++chunk) {
     const std::uint64_t count = TIFFGetStrileByteCount(tiff.get(), chunk);
     const std::uint64_t offset = TIFFGetStrileOffset(tiff.get(), chunk);
-    require(count > 0 && Bytes{file.bytes}.part(offset).size() >= count, file.source,
+    // A short last strip may state a whole one's bytes. Reading it shows whether it is cut.
+    const std::uint64_t least = layout.compression == COMPRESSION_NONE ? 1 : count;
+    require(count > 0 && Bytes{file.bytes}.part(offset).size() >= least, file.source,
             " is cut short");
   }
   // Tiles are decoded whole, however far they stick out.

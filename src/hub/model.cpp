@@ -69,7 +69,7 @@ class HubModel {
         is_plain_word(name_.revision) ? name_.revision : "revision-" + sha256(name_.revision);
     cache_.lock();
     // What an earlier try left there may be of another version.
-    if (!cache_.what_is_missing(stand_in, files_).empty())
+    if (!cache_.what_is_missing(stand_in, fetch_model_files).empty())
       fs::remove_all(cache_.snapshot(stand_in));
     return complete(stand_in);
   }

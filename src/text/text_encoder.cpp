@@ -190,8 +190,8 @@ void TextEncoder::set_zero_shot_head(VisionTransformer& model,
 void fetch_text_model_files(const std::string& model, FetchFile fetch) {
   if (const std::optional<Path> config = fetch(kConfigFile))
     read_text_config(InputFile(*config), model);
+  fetch_tokenizer_files(fetch);  // first, so that a refusal comes before the weights
   fetch_model_files(model, fetch);
-  fetch_tokenizer_files(fetch);
 }
 
 }  // namespace vit

@@ -127,7 +127,7 @@ struct ViTConfig {
     return {input_size().height / patch_size, input_size().width / patch_size};
   }
   Index num_patches() const { return grid().height * grid().width; }
-  Index prefix_tokens() const { return (class_token ? 1 : 0) + registers; }
+  Index prefix_tokens() const { return Index{class_token ? 1 : 0} + registers; }
   Index num_tokens() const { return prefix_tokens() + num_patches(); }
   /// How many of the first tokens the pooling reads.
   Index pooled_tokens() const {

@@ -51,8 +51,7 @@ inline std::shared_ptr<Family> family_of(const JsonValue& config) {
     if (config["model_type"].as<std::string>() == type) return family;
     known.push_back(type);
   }
-  known.pop_back();
-  config["model_type"].expect(false, text(join(known), " or ", std::rbegin(by_model_type)->first));
+  config["model_type"].expect(false, "one of " + join(known));
   return nullptr;
 }
 

@@ -28,7 +28,8 @@ inline std::set<std::string> shard_names(const InputFile& index) {
   fail(model, " has no ", kWeightsFile,
        ". Python pickles (.bin, .pth) are not read; convert one with transformers' "
        "from_pretrained(DIR).save_pretrained(DIR), or timm's save_for_hf(model, DIR, "
-       "safe_serialization=True)");
+       "safe_serialization=True). On the hub, a pull request often has them converted: "
+       "NAME@refs/pr/N");
 }
 
 /// DistributedDataParallel and torch.compile each put their model under an attribute.

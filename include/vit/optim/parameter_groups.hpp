@@ -65,7 +65,7 @@ inline std::vector<ParameterGroup> parameter_groups(const Layer& model,
           "so on");
 
   const auto is_of_head = [](const Parameter& parameter) {
-    return parameter.name().starts_with("head.");
+    return parameter.name().starts_with("head.") || parameter.name().starts_with("head_dist.");
   };
   require(
       options.head_lr_scale == 1 || std::any_of(parameters.begin(), parameters.end(), is_of_head),

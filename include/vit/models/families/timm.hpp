@@ -151,7 +151,8 @@ inline Json write_timm_config(const ViTConfig& config, const ModelInfo& info,
         {"fixed_input_size", true},
         {"num_classes", config.num_classes},
         {"first_conv", "patch_embed.proj"},
-        {"classifier", "head"}}},
+        {"classifier",
+         config.pooling == Pooling::distilled ? Json{"head", "head_dist"} : Json("head")}}},
       {"vit",
        {{"format_version", fits_format_1(config, info) && !int8_weights ? 1 : kModelFormat},
         {"layer_norm_eps", config.layer_norm_eps},
@@ -160,7 +161,8 @@ inline Json write_timm_config(const ViTConfig& config, const ModelInfo& info,
         {"position_filter", info.position_filter}}}};
   if (config.drops_edges) json["vit"]["drops_edges"] = true;
   // What does not come back from the arguments, timm cannot express.
-  const Json lost = differences(config, read_timm_config({json, "save"}).config);
+  Json lost = differences(config, read_timm_config({json, "save"}).config);
+  lost.erase("image_width");  // which may only repeat the height
   if (!lost.empty()) json["model_args"][kOwnArgument] = lost;
   if (int8_weights) json["model_args"][kInt8Argument] = true;
 

@@ -126,8 +126,10 @@ inline TimmArchitecture timm_architecture(const JsonValue& given) {
     given.expect(known, text("a ViT, DeiT or EVA-02; vit does not support ", to_text(word)));
   };
   TimmName name(given.as<std::string>());
+  const bool is_eva01 = name.family == "eva" && name.size == "giant";
   expect_known(
-      std::set<std::string>{"vit", "deit", "deit3", "flexivit", "eva02"}.contains(name.family),
+      is_eva01 ||
+          std::set<std::string>{"vit", "deit", "deit3", "flexivit", "eva02"}.contains(name.family),
       name.family);
   const Size* size = std::ranges::find(kSizes, name.size, &Size::word);
   expect_known(size != std::end(kSizes), name.size);
@@ -141,7 +143,10 @@ inline TimmArchitecture timm_architecture(const JsonValue& given) {
   if (const auto registers = name.take_number("reg")) timm.arguments["reg_tokens"] = *registers;
   const int input_size = name.take_number("").value_or(0);
   if (name.family == "deit3") timm.arguments["init_values"] = 1e-6;
-  if (name.family == "eva02") {
+  if (is_eva01) {
+    timm.model_class = TimmArchitecture::Class::eva;
+    timm.arguments["global_pool"] = "avg";
+  } else if (name.family == "eva02") {
     read_eva02(name, timm);
   } else if (name.take("dinov3")) {
     read_dinov3(name, timm);
@@ -152,6 +157,7 @@ inline TimmArchitecture timm_architecture(const JsonValue& given) {
   } else if (name.take("clip")) {
     timm.layer_norm_eps = 1e-5;
     timm.arguments["pre_norm"] = true;
+    if (name.take("plus")) timm.arguments.update({{"embed_dim", 896}, {"num_heads", 14}});
     if (name.take("quickgelu")) timm.arguments["act_layer"] = "quick_gelu";
   } else if (name.take("distilled")) {
     timm.model_class = TimmArchitecture::Class::distilled;

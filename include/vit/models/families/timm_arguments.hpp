@@ -128,11 +128,13 @@ inline double exact_mlp_ratio(Index embed_dim, Index width) {
   return inputs * (outputs / inputs) >= outputs ? outputs / inputs : (outputs + 0.5) / inputs;
 }
 
-/// The architecture whose class comes nearest. Arguments override all else of it.
+/// The architecture whose class comes nearest. Arguments override all else of it, and none need
+/// be null, which transformers' wrapper would drop.
 inline const char* timm_name_for(const ViTConfig& config) {
   const bool larger_eps = static_cast<float>(config.layer_norm_eps) == 1e-5F;
   if (config.rope != RopeKind::none)
-    return larger_eps ? "vit_base_patch16_dinov3" : "eva02_base_patch14_224";
+    return larger_eps && config.layer_scale > 0 ? "vit_base_patch16_dinov3"
+                                                : "eva_giant_patch14_224";
   if (config.gated_mlp) return "vit_giant_patch14_dinov2";
   if (config.pooling == Pooling::distilled) return "deit_base_distilled_patch16_224";
   return larger_eps ? "vit_base_patch16_clip_224" : "vit_base_patch16_224";
@@ -151,7 +153,7 @@ inline Json write_timm_arguments(ViTConfig config, const TimmArchitecture& timm)
   for_each_timm_argument(config, eva,
                          [&](const char* name, auto value) { arguments[name] = value; });
   if (config.layer_scale > 0 || timm.arguments.contains("init_values"))
-    arguments["init_values"] = config.layer_scale > 0 ? Json(config.layer_scale) : Json();
+    arguments["init_values"] = config.layer_scale;
 
   const bool averages = config.pooling == Pooling::mean || config.pooling == Pooling::mean_of_norms;
   arguments["global_pool"] = averages                               ? "avg"
@@ -161,7 +163,8 @@ inline Json write_timm_arguments(ViTConfig config, const TimmArchitecture& timm)
     arguments["global_pool"] = config.pooling;  // so that timm refuses it, and does not guess
   arguments[eva ? "use_fc_norm" : "fc_norm"] = config.pooling == Pooling::mean;
   if (!eva) {
-    arguments["pool_include_prefix"] = config.pooling == Pooling::attention;
+    arguments["pool_include_prefix"] =
+        config.pooling == Pooling::attention && config.prefix_tokens() > 0;
     arguments["pos_embed"] = config.position_table ? "learn" : "none";
     // Older versions of timm lack some of these, so they are left out where they change nothing.
     static const Json usual = {{"class_token", true},      {"scale_mlp_norm", false},
@@ -179,8 +182,9 @@ inline Json write_timm_arguments(ViTConfig config, const TimmArchitecture& timm)
                     {"dynamic_img_size", false},
                     {"rope_type", halves ? "dinov3" : "cat"},
                     {"rope_rotate_half", halves},
-                    {"rope_temperature", config.rope_theta},
-                    {"ref_feat_shape", config.rope_grid != 0 ? Json(config.rope_grid) : Json()}});
+                    {"rope_temperature", config.rope_theta}});
+  arguments["use_rot_pos_emb"] = true;
+  if (config.rope_grid != 0) arguments["ref_feat_shape"] = config.rope_grid;
   return arguments;
 }
 
