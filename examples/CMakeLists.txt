@@ -10,10 +10,13 @@ else()
   target_sources(example_support PRIVATE common/no_ranks.cpp)
 endif()
 
-foreach(program classify image_train mnist_train)
+foreach(program classify image_search image_train mnist_train)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE example_support $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 endforeach()
+
+target_sources(image_search PRIVATE search/model_identity.cpp)
+target_link_libraries(image_search PRIVATE nlohmann_json::nlohmann_json)
 
 foreach(program image_train mnist_train)
   target_link_libraries(${program} PRIVATE $<TARGET_NAME_IF_EXISTS:vit_nccl>)

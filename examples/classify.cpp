@@ -11,7 +11,10 @@
 #include "classify_output.hpp"
 #include "common/hub.hpp"
 #include "common/interrupt.hpp"
+#include "common/labels.hpp"
+#include "common/problems.hpp"
 #include "common/program.hpp"
+#include "common/run_on_files.hpp"
 
 namespace {
 
@@ -19,151 +22,163 @@ using vit::Index;
 using vit::Path;
 using vit::Tensor;
 
-struct Classifier {
-  const vit::VisionTransformer& model;
-  examples::AnswerFormat format;
-  std::optional<examples::NpyWriter> embeddings{};
-  std::optional<examples::AttentionWriter> attention{};
-  Index failures = 0;
-
-  void report(const std::string& problem) {
-    std::cout.flush();
-    std::cerr << "classify: " << vit::printable(problem) << '\n';
-    ++failures;
-  }
-
-  std::vector<Path> expand_folders(const std::vector<std::string>& arguments) {
-    std::vector<Path> files;
-    for (const std::string& argument : arguments) {
-      try {
-        const Path path = vit::path_of(argument);
-        std::error_code ignored;
-        vit::Skipped skipped;
-        auto found = std::filesystem::is_directory(path, ignored) ? vit::find_images(path, skipped)
-                                                                  : std::vector{path};
-        for (const std::string& problem : skipped.unreadable) report(problem);
-        if (found != std::vector{path}) std::erase_if(found, examples::AttentionWriter::is_a_map);
-        vit::require(!found.empty(), "there are no images in ", path);
-        files.insert(files.end(), found.begin(), found.end());
-      } catch (const vit::Error& error) {
-        report(error.what());
-      }
-    }
-    return files;
-  }
-
-  /// Decodes the files in parallel, and takes those that can be read through the model together.
-  void run(std::span<const Path> files) {
-    std::vector<Tensor> inputs(files.size());
-    std::vector<std::string> errors(files.size());
-    vit::parallel_each(std::ssize(files), [&](Index i) {
-      try {
-        inputs[i] = model.preprocess(files[i]);
-      } catch (const vit::Error& error) {
-        errors[i] = error.what();
-      }
-    });
-    std::vector<Path> readable;
-    for (std::size_t i = 0; i < files.size(); ++i)
-      inputs[i].defined() ? readable.push_back(files[i]) : report(errors[i]);
-    std::erase_if(inputs, [](const Tensor& input) { return !input.defined(); });
-    if (inputs.empty()) return;
-
-    const Index count = std::ssize(inputs);
-    const Tensor embedded = model.embed(vit::concatenate(inputs));
-    const Tensor logits = model.labels().empty() ? Tensor{} : model.head().forward(embedded);
-    const std::vector<float> all_embeddings = embedded.to_vector();
-    const std::vector<float> all_logits =
-        logits.defined() ? logits.to_vector() : std::vector<float>{};
-    const std::vector<float> all_scores =
-        logits.defined() ? model.scores(logits).to_vector() : std::vector<float>{};
-    for (Index row = 0; row < count; ++row) {
-      const auto own = [&](std::span<const float> all) {
-        return all.subspan(row * (all.size() / count), all.size() / count);
-      };
-      answer({readable[row], own(all_embeddings), own(all_logits), own(all_scores)}, inputs[row]);
-    }
-    std::cout.flush();
-  }
-
-  void answer(examples::Answer answer, const Tensor& input) {
-    const auto finite = [](std::span<const float> values) {
-      return std::all_of(values.begin(), values.end(),
-                         [](float value) { return std::isfinite(value); });
-    };
-    if (!finite(answer.embedding) || !finite(answer.logits))
-      return report(vit::text("the model's output for ", answer.file, " is not finite"));
-    try {
-      if (attention) answer.maps = attention->write(answer.file, input);
-    } catch (const vit::Error& error) {
-      report(error.what());
-    }
-    std::cout << format(answer, model);
-    if (embeddings) embeddings->add(answer.embedding);
-  }
-};
-
-int classify(CLI::App& app, int argc, char** argv) {
-  std::string model_name;
+struct Flags {
+  std::string model;
   std::vector<std::string> images;
-  vit::Path npy_file;
-  vit::Path attention_folder;
+  std::vector<std::string> labels;
+  std::string prompt = "a photo of a {}.";
+  Path save;
+  Path npy_file;
+  bool normalize = false;
+  Path attention;
   vit::ImageSize size;
   double merge_share = 0;
   examples::AnswerFormat format;
   examples::DeviceFlags device;
-  app.add_option("images", images, "JPEG, PNG, BMP or GIF files, or folders of them")->required();
-  app.add_option("--model", model_name, "A model's folder, or its name on the Hugging Face hub")
+};
+
+Flags parse_flags(CLI::App& app, int argc, char** argv) {
+  Flags flags;
+  Path labels_file;
+  app.add_option("images", flags.images, "Image files, or folders of them");
+  app.add_option("--model", flags.model, "A model's folder, or its name on the Hugging Face hub")
       ->required();
-  app.add_option("--top", format.top, "How many classes to print; default: 5")
+  app.add_option("--top", flags.format.top, "How many classes to print; default: 5")
       ->check(CLI::Range(1, vit::ViTConfig::kLargestSize));
-  app.add_flag("--json", format.json, "Print a line of JSON for each image");
-  app.add_flag("--logits", format.logits, "Print the logits too");
-  app.add_flag("--embed", format.embedding, "Print the embedding too: what the head sees");
-  examples::add_path(app, "--embed-out", npy_file,
-                     "A .npy file that gets an embedding for each image printed");
-  examples::add_path(app, "--attention", attention_folder,
+  app.add_flag("--json", flags.format.json, "Print a line of JSON for each image");
+  app.add_flag("--logits", flags.format.logits, "Print the logits too");
+  app.add_flag("--embed", flags.format.embedding, "Print the embedding too: what the head sees");
+  examples::add_path(app, "--embed-out", flags.npy_file,
+                     "NAME.npy gets each printed image's embedding, and NAME.files.txt its path");
+  app.add_flag("--normalize", flags.normalize, "Scale the embeddings to a length of 1");
+  examples::add_path(app, "--attention", flags.attention,
                      "A folder that gets heat maps of the attention");
-  examples::add_size_option(app, size, "Another input size than the model's own");
-  examples::add_merging_option(app, merge_share);
-  device.add_to(app);
+  examples::add_size_option(app, flags.size, "Another input size than the model's own");
+  examples::add_merging_option(app, flags.merge_share);
+
+  CLI::App& zero_shot = *app.add_option_group("Zero-shot", "Your own classes, with CLIP or SigLIP");
+  auto* file = examples::add_path(zero_shot, "--labels", labels_file, "A file with a label a line");
+  auto* label = zero_shot.add_option("--label", flags.labels, "One label; repeat it for each")
+                    ->allow_extra_args(false)
+                    ->excludes(file);
+  auto* prompt = zero_shot.add_option("--template", flags.prompt,
+                                      "The text for a label; default: " + flags.prompt);
+  auto* save = examples::add_path(zero_shot, "--save", flags.save,
+                                  "A folder that gets the classifier, as a model of its own");
+  flags.device.add_to(app);
   app.parse(argc, argv);
-  device.set_threads();
-  vit::require(npy_file.empty() || npy_file.extension() == ".npy", "--embed-out: ", npy_file,
-               " does not end in .npy");
 
-  const Path folder = examples::find_model(model_name);
-  auto model = device.load(model_name, folder);
-  try {
-    model.preprocessing();
-  } catch (const vit::Error& error) {
-    vit::fail(folder, ": ", error.what());
+  flags.labels = file->count() > 0 ? examples::read_labels(vit::InputFile(labels_file))
+                                   : examples::distinct_labels(flags.labels);
+  vit::require(label->count() == 0 || !flags.labels.empty(), "--label is empty");
+  for (const CLI::Option* option : {prompt, save}) {
+    vit::require(option->count() == 0 || !flags.labels.empty(), option->get_name(),
+                 " needs --labels or --label");
   }
-  const bool wants_features = format.embedding || !npy_file.empty() || !attention_folder.empty();
-  vit::require(
-      !model.labels().empty() || (wants_features && !format.logits), model_name,
-      " has no head, so no classes and no logits; use --embed, or train a head with image_train");
-  if (size != 0) model.set_image_size(size);
-  model.set_token_merging(merge_share);
+  vit::require(flags.prompt.find("{}") != std::string::npos, "--template: ", flags.prompt,
+               " has no {} for the label");
+  vit::require(!flags.images.empty() || !flags.save.empty(), "images is required");
+  vit::require(flags.npy_file.empty() || flags.npy_file.extension() == ".npy",
+               "--embed-out: ", flags.npy_file, " does not end in .npy");
+  vit::require(!flags.normalize || flags.format.embedding || !flags.npy_file.empty(),
+               "--normalize needs --embed or --embed-out");
+  for (const char* name : {vit::kConfigFile, vit::kWeightsFile}) {
+    vit::require(flags.save.empty() || !exists(flags.save / name), "--save: ", flags.save,
+                 " already holds a ", name, "; choose another folder");
+  }
+  return flags;
+}
 
+vit::VisionTransformer load_model(const Flags& flags, const examples::DeviceFlags& device) {
+  const Path folder = examples::find_model(flags.model);
+  auto model = device.load_for_files(flags.model, folder);
+  if (flags.size != 0) model.set_image_size(flags.size);
+  if (!flags.labels.empty()) {
+    vit::fail("TEXT");
+  }
+  return model;
+}
+
+std::vector<Path> expand_folders(const std::vector<std::string>& arguments,
+                                 examples::Problems& problems) {
+  std::vector<Path> files;
+  for (const std::string& argument : arguments) {
+    try {
+      const Path path = vit::path_of(argument);
+      std::error_code ignored;
+      vit::Skipped skipped;
+      auto found = std::filesystem::is_directory(path, ignored) ? vit::find_images(path, skipped)
+                                                                : std::vector{path};
+      for (const std::string& problem : skipped.unreadable) problems.report(problem);
+      if (found != std::vector{path}) std::erase_if(found, examples::AttentionWriter::is_a_map);
+      vit::require(!found.empty(), "there are no images in ", path);
+      files.insert(files.end(), found.begin(), found.end());
+    } catch (const vit::Error& error) {
+      problems.report(error.what());
+    }
+  }
+  return files;
+}
+
+int classify_images(const vit::VisionTransformer& model, const Flags& flags) {
   std::optional<examples::InterruptFlag> interrupt;  // so that no half-written file stays
-  if (!npy_file.empty()) {
+  std::optional<examples::EmbeddingWriter> embeddings;
+  if (!flags.npy_file.empty()) {
     interrupt.emplace();
 #ifdef SIGPIPE
     std::signal(SIGPIPE, SIG_IGN);  // a closed pipe is then a failed write
 #endif
+    embeddings.emplace(flags.npy_file);
   }
-  Classifier classifier{model, format};
-  if (!npy_file.empty()) classifier.embeddings.emplace(npy_file, model.config().feature_dim());
-  const std::vector<Path> files = classifier.expand_folders(images);
-  if (!attention_folder.empty()) classifier.attention.emplace(attention_folder, model, files);
-  const std::size_t batch = model.device().is_host() ? 4 * vit::num_threads() : 64;
-  for (std::size_t first = 0; first < files.size() && std::cout; first += batch) {
-    classifier.run(std::span(files).subspan(first, std::min(batch, files.size() - first)));
-    if (interrupt && interrupt->raised()) return examples::InterruptFlag::kExitStatus;
+  examples::Problems problems("classify");
+  const std::vector<Path> files = expand_folders(flags.images, problems);
+  std::optional<examples::AttentionWriter> attention;
+  if (!flags.attention.empty()) attention.emplace(flags.attention, model, files);
+
+  const auto print = [&](const Path& file, examples::FileOutput& output) {
+    if (!output.problem.empty()) return problems.report(output.problem);
+    if (flags.normalize) examples::normalize(output.embedding);
+    std::vector<float> scores;
+    if (const Index classes = std::ssize(output.logits); classes > 0)
+      scores = model.scores(Tensor::wrap(output.logits.data(), {1, classes})).to_vector();
+    examples::Answer answer{file, output.embedding, output.logits, scores};
+    try {
+      if (attention) answer.maps = attention->write(file);
+    } catch (const vit::Error& error) {
+      problems.report(error.what());
+    }
+    std::cout << flags.format(answer, model);
+    if (embeddings) embeddings->add(file, output.embedding);
+  };
+  const auto is_interrupted = [&] { return interrupt && interrupt->raised(); };
+  examples::FileRunner runner(model, {.logits = !model.labels().empty(),
+                                      .stop = interrupt ? &interrupt->raised() : nullptr});
+  runner.run(files, [&](Index first, std::span<examples::FileOutput> outputs) {
+    for (Index i = 0; i < std::ssize(outputs) && !is_interrupted(); ++i)
+      print(files[first + i], outputs[i]);
+    return std::cout.flush().good();
+  });
+  if (is_interrupted()) return examples::InterruptFlag::kExitStatus;
+  if (embeddings && std::cout) embeddings->commit();
+  return problems.exit_status();
+}
+
+int classify(CLI::App& app, int argc, char** argv) {
+  const Flags flags = parse_flags(app, argc, argv);
+  flags.device.set_threads();
+  if (!flags.save.empty()) {  // with exact weights, whatever precision the images then get
+    load_model(flags, {.device = flags.device.device, .precision = "fp32"}).save(flags.save);
+    if (flags.images.empty()) return 0;
   }
-  if (classifier.embeddings && std::cout) classifier.embeddings->commit();
-  return classifier.failures == 0 ? 0 : 1;
+  auto model = flags.save.empty() ? load_model(flags, flags.device)
+                                  : flags.device.load(vit::utf8(flags.save), flags.save);
+  const bool wants_features =
+      flags.format.embedding || !flags.npy_file.empty() || !flags.attention.empty();
+  vit::require(!model.labels().empty() || (wants_features && !flags.format.logits), flags.model,
+               " has no head, so no classes and no logits; use --embed, give CLIP or SigLIP "
+               "--labels, or train a head with image_train");
+  model.set_token_merging(flags.merge_share);
+  return classify_images(model, flags);
 }
 
 }  // namespace

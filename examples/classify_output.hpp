@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 
+#include <vit/io/npy.hpp>
 #include <vit/vit.hpp>
 
 namespace examples {
@@ -105,37 +106,31 @@ struct AnswerFormat {
   }
 };
 
-/// A NumPy file of fp32 [rows, width] that grows a row at a time.
-class NpyWriter {
+/// Writes NAME.npy with a row for each image, and NAME.files.txt with a line for each row.
+class EmbeddingWriter {
  public:
-  NpyWriter(const vit::Path& path, vit::Index width) : file_(path), width_(width) {
-    write_header();
-  }
+  explicit EmbeddingWriter(vit::Path path)
+      : path_(std::move(path)), names_(vit::Path(path_).replace_extension(".files.txt")) {}
 
-  void add(std::span<const float> row) {
-    file_.write(row.data(), row.size_bytes());
-    ++rows_;
+  void add(const vit::Path& file, std::span<const float> embedding) {
+    if (!rows_) rows_.emplace(path_, vit::NpyHeader::kFloat32, vit::Shape{std::ssize(embedding)});
+    rows_->add(embedding.data(), embedding.size_bytes());
+    const std::string name = vit::utf8(file);
+    const bool needs_quotes = name.starts_with('"') || name != vit::printable(name);
+    names_.write((needs_quotes ? vit::json_string(name) : name) + '\n');
   }
 
   void commit() {
-    if (rows_ == 0) return;  // an earlier file is worth more than an empty one
-    file_.rewind();
-    write_header();
-    file_.commit();
+    if (!rows_) return;  // earlier files are worth more than empty ones
+    names_.finish();     // both are on the disk before either replaces an earlier file
+    rows_->commit();
+    names_.commit();
   }
 
  private:
-  void write_header() {
-    std::string header("\x93NUMPY\x01\x00\x76\x00", 10);  // version 1.0, and 118 bytes more
-    header += vit::text("{'descr': '<f4', 'fortran_order': False, 'shape': (", rows_, ", ", width_,
-                        "), }");
-    header.resize(127, ' ');
-    file_.write(header + '\n');
-  }
-
-  vit::AtomicFile file_;
-  vit::Index width_;
-  vit::Index rows_ = 0;
+  vit::Path path_;
+  vit::AtomicFile names_;
+  std::optional<vit::NpyWriter> rows_;
 };
 
 /// Writes NAME.rollout.png and NAME.heads.png for each image, and replaces no file.
@@ -159,9 +154,9 @@ class AttentionWriter {
            (file == pair.heads && std::filesystem::exists(pair.rollout, ignored));
   }
 
-  AttentionFiles write(const vit::Path& file, const vit::Tensor& input) {
+  AttentionFiles write(const vit::Path& file) {
     const vit::ViTConfig& config = model_.config();
-    const std::vector<vit::Tensor> maps = model_.get_attention_maps(input);
+    const std::vector<vit::Tensor> maps = model_.get_attention_maps(model_.preprocess(file));
     const vit::Image image = as_seen(file);
     AttentionFiles files = unused_files(file);
     vit::save_png(vit::heat_map(image, vit::attention_rollout(maps, config)), files.rollout);

@@ -122,6 +122,17 @@ struct DeviceFlags {
     return vit::VisionTransformer::load(folder, options);
   }
 
+  /// The same for a model that must know how to preprocess image files.
+  vit::VisionTransformer load_for_files(const std::string& name, const vit::Path& folder) const {
+    vit::VisionTransformer model = load(name, folder);
+    try {
+      model.preprocessing();
+    } catch (const vit::Error& error) {
+      vit::fail(folder, ": ", error.what());
+    }
+    return model;
+  }
+
   /// Puts the model on the chosen device, in the chosen precision.
   void place(vit::Layer& model) const {
     model.to(vit::Device::named(device));

@@ -87,6 +87,28 @@ class Tests(ProgramTest):
             array("f", npy[128:]), array("f", sum((answer["embedding"] for answer in answers), []))
         )
 
+    def test_classify_says_which_file_each_row_is_and_can_normalise(self):
+        names = [f"in/{i:03}.png" for i in range(150)] + ["in/two\nlines.png"]
+        for i, name in enumerate(names):
+            write_png(self.folder / name, [[i, 0, 99] * 5] * 4)
+        flags = [MODELS / "vit", "--embed", "--logits", "in"]
+        plain = self.answers(*flags, "--threads", 1)
+        scaled = self.answers(*flags, "--threads", 3, "--normalize", "--embed-out", "e.v2.npy")
+        self.assertEqual([answer["file"] for answer in scaled], names)
+        self.assertEqual(
+            self.content("e.v2.files.txt").decode().splitlines(),
+            [*names[:-1], json.dumps(names[-1])],
+        )
+        for raw, answer in zip(plain, scaled, strict=True):
+            length = math.hypot(*raw["embedding"])
+            self.check_close(answer["embedding"], [value / length for value in raw["embedding"]])
+            self.check_close(answer["logits"], raw["logits"])
+        self.assertEqual(
+            array("f", self.content("e.v2.npy")[128:]),
+            array("f", sum((answer["embedding"] for answer in scaled), [])),
+        )
+        self.check_refused("needs --embed", "--model", MODELS / "vit", "--normalize", IMAGE)
+
     def test_classify_says_which_maps_are_whose_and_replaces_none(self):
         names = ["in/x/img.png", "in/y/img.png", "in/y/img-2.png"]
         for i, name in enumerate(names):

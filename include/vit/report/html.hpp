@@ -19,15 +19,27 @@ inline std::string escape(std::string_view content) {
   return escaped;
 }
 
-/// An `<img>` with its pixels inside it, percent-encoded: a PNG if it is tiny, else a JPEG.
-inline std::string image(const ImageView& image, std::string_view description) {
+/// Any bytes as a part of a URL's path.
+inline std::string percent_encode(std::string_view bytes) {
   constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string encoded;
+  for (const unsigned char byte : bytes) encoded += {'%', kDigits[byte >> 4], kDigits[byte & 15]};
+  return encoded;
+}
+
+/// The URL of a file on this machine, from its absolute path.
+inline std::string file_url(const Path& file) {
+  const std::string root = escape(utf8(file.root_name()));  // on Windows, "C:" or "//server"
+  std::string url = "file://" + (root.empty() ? "" : '/' + root);
+  for (const Path& name : file.relative_path()) url += '/' + percent_encode(utf8(name));
+  return url;
+}
+
+/// An `<img>` with its pixels inside it: a PNG if it is tiny, else a JPEG.
+inline std::string image(const ImageView& image, std::string_view description) {
   const bool tiny = image.width() <= 64;
-  std::string element =
-      text("<img alt=\"", escape(description), "\" src=\"data:image/", tiny ? "png," : "jpeg,");
-  for (const unsigned char byte : tiny ? encode_png(image) : encode_jpeg(image))
-    element += {'%', kDigits[byte >> 4], kDigits[byte & 15]};
-  return element + "\">";
+  return text("<img alt=\"", escape(description), "\" src=\"data:image/", tiny ? "png," : "jpeg,",
+              percent_encode(tiny ? encode_png(image) : encode_jpeg(image)), "\">");
 }
 
 }  // namespace vit::html
