@@ -15,6 +15,10 @@ foreach(program classify image_search image_train mnist_train)
   target_link_libraries(${program} PRIVATE example_support $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 endforeach()
 
+foreach(program classify image_search)
+  target_link_libraries(${program} PRIVATE vit::text)
+endforeach()
+
 target_sources(image_search PRIVATE search/model_identity.cpp)
 target_link_libraries(image_search PRIVATE nlohmann_json::nlohmann_json)
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <vit/text.hpp>
 #include <vit/vit.hpp>
 
 #include "classify_output.hpp"
@@ -26,7 +27,7 @@ struct Flags {
   std::string model;
   std::vector<std::string> images;
   std::vector<std::string> labels;
-  std::string prompt = "a photo of a {}.";
+  std::string prompt{vit::TextEncoder::kDefaultPrompt};
   Path save;
   Path npy_file;
   bool normalize = false;
@@ -90,11 +91,13 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
 }
 
 vit::VisionTransformer load_model(const Flags& flags, const examples::DeviceFlags& device) {
-  const Path folder = examples::find_model(flags.model);
+  const Path folder = examples::find_model(
+      flags.model, flags.labels.empty() ? vit::fetch_model_files : vit::fetch_text_model_files);
   auto model = device.load_for_files(flags.model, folder);
   if (flags.size != 0) model.set_image_size(flags.size);
   if (!flags.labels.empty()) {
-    vit::fail("TEXT");
+    vit::TextEncoder::load(folder, {.device = model.device(), .map_weights = true})
+        .set_zero_shot_head(model, flags.labels, flags.prompt);
   }
   return model;
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <vit/text.hpp>
 #include <vit/vit.hpp>
 
 #include "common/hub.hpp"
@@ -84,7 +85,8 @@ class ImageSearch {
  public:
   explicit ImageSearch(const Flags& flags)
       : flags_(flags),
-        model_folder_(examples::find_model(flags.model)),
+        model_folder_(examples::find_model(
+            flags.model, flags.text ? vit::fetch_text_model_files : vit::fetch_model_files)),
         identity_(examples::ModelIdentity::of(flags.model, model_folder_)) {}
 
   int run() {
@@ -110,7 +112,12 @@ class ImageSearch {
   std::vector<float> embed_query() {
     std::vector<float> query;
     if (flags_.text) {
-      vit::fail("TEXT");
+      // For one text, converting the weights or moving them to a GPU would take longer than using
+      // them.
+      query =
+          vit::TextEncoder::load(model_folder_, {.precision = vit::DType::f32, .map_weights = true})
+              .embed({*flags_.text})
+              .to_vector();
     } else if (!flags_.like.empty()) {
       query = model().embed(model().preprocess(flags_.like)).to_vector();
     }

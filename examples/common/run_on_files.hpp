@@ -121,13 +121,13 @@ class FileRunner {
   }
 
   /// The embeddings and any logits, on the host.
-  std::pair<vit::Tensor, vit::Tensor> infer(const vit::Tensor& images) {
+  vit::VisionTransformer::Outputs infer(const vit::Tensor& images) {
     std::unique_lock turn(gpu_, std::defer_lock);
     if (!model_.device().is_host()) turn.lock();
     const vit::Device host = vit::Device::cpu();
-    const vit::Tensor embeddings = model_.embed(images);
-    return {embeddings.to(host),
-            options_.logits ? model_.head().forward(embeddings).to(host) : vit::Tensor{}};
+    if (!options_.logits) return {model_.embed(images).to(host), {}};
+    const auto [embeddings, logits] = model_.embed_and_forward(images);
+    return {embeddings.to(host), logits.to(host)};
   }
 
   static bool is_finite(const std::vector<float>& values) {

@@ -62,12 +62,14 @@ json settings_in(const Path& file) {
 }
 
 std::string hash_of_settings(const Path& folder) {
-  json all = json::array({settings_in(folder / vit::kConfigFile)});
-  for (const char* name : {vit::kPreprocessorFile, vit::kProcessorFile})
-    all.push_back(exists(folder / name) ? settings_in(folder / name) : json());
-  // A processor's file may be about the tokenizer alone.
-  all[2] = all[2].contains("image_processor") ? json(all[2]["image_processor"]) : json();
-  return hash_of(all.dump());
+  const auto if_any = [&](const char* name) {
+    return exists(folder / name) ? settings_in(folder / name) : json();
+  };
+  const json config = settings_in(folder / vit::kConfigFile);
+  const json processor = if_any(vit::kProcessorFile);
+  const json preprocessing = processor.contains("image_processor") ? processor["image_processor"]
+                                                                   : if_any(vit::kPreprocessorFile);
+  return hash_of(json::array({config, preprocessing}).dump());
 }
 
 }  // namespace

@@ -63,12 +63,16 @@ small { display: block; opacity: 0.7 }
 
 inline std::string thumbnail(const vit::Path& file) {
   constexpr vit::Index kSide = 256;
+  const auto shrunk = [&](vit::ImageSize size) {
+    const vit::Index longest = std::max({size.height, size.width, kSide});
+    return vit::ImageSize(vit::ceil_div(size.height * kSide, longest),
+                          vit::ceil_div(size.width * kSide, longest));
+  };
   try {
-    const vit::Image image = vit::load_image(file);
-    const vit::Index longest = std::max({image.height(), image.width(), kSide});
-    const vit::ImageSize size(vit::ceil_div(image.height() * kSide, longest),
-                              vit::ceil_div(image.width() * kSide, longest));
-    return vit::html::image(vit::resize(image, size), vit::utf8(file.filename()));
+    const vit::Image image = vit::decode_reduced(vit::read_file(file, vit::kMostImageFileBytes),
+                                                 shrunk, vit::PixelFormat::rgb, vit::text(file))
+                                 .pixels;
+    return vit::html::image(vit::resize(image, shrunk(image.size())), vit::utf8(file.filename()));
   } catch (const vit::Error& error) {  // its disk may not be mounted
     return vit::text("<p title=\"", vit::html::escape(error.what()), "\">cannot be read</p>");
   }

@@ -27,14 +27,14 @@ struct Match {
 /// The `count` rows that are nearest to a query of length 1, best first.
 inline std::vector<Match> nearest(const ImageIndex& index, std::vector<float> query,
                                   vit::Index count) {
-  constexpr vit::Index kRows = 2048;
+  constexpr vit::Index kRows = 4096;  // enough to pay for mapping them
   vit::require(index.size() == 0 || std::ssize(query) == index.width(), "the index has rows of ",
                index.width(), " numbers, and the query has ", query.size());
-  const vit::Tensor weight = vit::Tensor::wrap(query.data(), {1, std::ssize(query)});
+  const vit::Tensor x = vit::Tensor::wrap(query.data(), {1, std::ssize(query)});
   std::vector<Match> matches(index.size());
   vit::parallel_each(index.blocks(kRows), [&](vit::Index number) {
     const vit::Range rows = index.block(number, kRows);
-    const vit::Tensor cosines = weight.backend().linear(index.embeddings(rows), weight, {});
+    const vit::Tensor cosines = x.backend().linear(x, index.embeddings(rows), {});
     vit::Index row = rows.begin;
     for (const float cosine : cosines.values()) {
       vit::require(std::abs(cosine) < 1.01F, "the index is damaged: row ", row,

@@ -12,6 +12,8 @@ from array import array
 from support import IMAGE, MODELS, SAMPLE, ProgramTest, read_tensors, write_png
 
 EXPECTED = read_tensors(MODELS / "outputs.safetensors")
+ENCODERS = read_tensors(MODELS / "encoder_outputs.safetensors")
+INSECTS = ["--label", "ant", "--label", "honey bee", "--label", "wasp"]
 
 
 class Tests(ProgramTest):
@@ -151,6 +153,69 @@ class Tests(ProgramTest):
         self.check_close(answer["values"], logits)
         self.assertNotIn("%", self.succeed("--model", model, IMAGE))
         self.check_refused("problem_type", "--model", self.model_with(problem_type="x"), IMAGE)
+
+    def test_classify_scores_labels_as_the_family_does_and_saves_the_classifier(self):
+        self.needs_tokenizers()
+        for name in ("clip", "siglip"):
+            logits = ENCODERS[f"{name}.zero_shot"]
+            (answer,) = self.answers(MODELS / name, "--logits", *INSECTS, IMAGE)
+            for ours, theirs in zip(answer["logits"], logits, strict=True):
+                self.assertAlmostEqual(ours, theirs, delta=1e-4)
+            for entry in answer["top"]:
+                own = math.exp(logits[entry["index"]])
+                total = sum(map(math.exp, logits)) if name == "clip" else 1 + own
+                self.assertAlmostEqual(entry["probability"], own / total, delta=1e-4)
+                self.assertEqual(entry["label"], INSECTS[1 + 2 * entry["index"]])
+
+            flags = ["--label", "honey bee", "--label", "ant", "--template", "a photo of a {}."]
+            whole = ["--label", "a photo of a honey bee.", "--label", "x", "--template", "{}"]
+            for given in (flags, whole):
+                (other,) = self.answers(MODELS / name, "--logits", *given, IMAGE)
+                self.assertAlmostEqual(other["logits"][0], logits[1], delta=1e-4)
+
+            self.assertEqual(self.succeed("--model", MODELS / name, *INSECTS, "--save", name), "")
+            self.assertEqual(self.answers(name, "--logits", IMAGE), [answer])
+            self.check_refused("already holds", "--model", MODELS / name, *INSECTS, "--save", name)
+
+    def test_classify_saves_exact_weights_whatever_it_computes_in(self):
+        self.needs_tokenizers()
+        self.needs_precision("int8")
+        self.answers(MODELS / "clip", *INSECTS, "--save", "exact")
+        flags = ["--precision", "int8", "--logits", IMAGE]
+        rounded = self.answers(MODELS / "clip", *INSECTS, "--save", "also", *flags)
+        self.assertEqual(rounded, self.answers("exact", *flags))
+        self.assertEqual(*(self.content(f"{name}/model.safetensors") for name in ("exact", "also")))
+
+    def test_classify_reads_labels_as_people_save_them(self):
+        self.needs_tokenizers()
+        labels = ["ant", "crème, brûlée", "猫 🐈"]
+        flags = [MODELS / "siglip", "--logits", IMAGE]
+        expected = self.answers(*flags, *(word for each in labels for word in ("--label", each)))
+        untidy = "\ufeff\r\n ant\t\r\n\r\ncrème, brûlée\u00a0\r\nant\r\n猫 🐈\r\n \r\n"
+        for content in (
+            "\n".join(labels).encode(),
+            "\r".join(labels).encode(),
+            *(untidy.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be")),
+        ):
+            (self.folder / "labels.txt").write_bytes(content)
+            self.assertEqual(self.answers(*flags, "--labels", "labels.txt"), expected)
+
+    def test_classify_names_what_is_wrong_with_labels(self):
+        model = ["--model", MODELS / "siglip", IMAGE]
+        for content, cause in (
+            ("ant\r\n\r\ncrème".encode("cp1252"), "line 3 is not UTF-8"),
+            ("ant".encode("utf-16-le"), "line 1 is not UTF-8"),
+            (b"\xff\xfea\0\0\xd8b\0", "not valid UTF-16"),
+            (b"\xff\xfea\0b", "cut short"),
+            (b"\n \n", "has no labels"),
+        ):
+            (self.folder / "labels.txt").write_bytes(content)
+            self.check_refused(cause, *model, "--labels", "labels.txt")
+        self.check_refused("absent.txt", *model, "--labels", "absent.txt")
+        self.check_refused("excludes", *model, "--labels", "labels.txt", *INSECTS)
+        self.check_refused("has no {}", *model, *INSECTS, "--template", "a photo")
+        self.check_refused("--save needs --labels", *model, "--save", "out")
+        self.check_refused("has no text tower", "--model", MODELS / "vit", *INSECTS, IMAGE)
 
     def test_classify_does_not_guess_the_preprocessing(self):
         (self.model_with() / "preprocessor_config.json").unlink()

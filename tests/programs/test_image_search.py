@@ -14,7 +14,7 @@ import time
 import unittest
 from array import array
 
-from support import IMAGE, MODELS, ProgramTest, write_png
+from support import IMAGE, MODELS, ProgramTest, read_tensors, write_png
 
 MODEL = MODELS / "dinov2_backbone"
 WIDTH = 8
@@ -107,7 +107,7 @@ class Tests(ProgramTest):
         noise = random.Random(1)
         rows = [unit([noise.gauss(0, 1) for _ in range(WIDTH)]) for _ in range(5000)]
         (query,) = self.embeddings_of(IMAGE)
-        rows[2047] = rows[2048] = rows[4999] = query
+        rows[4095] = rows[4096] = rows[4999] = query
         self.put_rows(rows)
         best = sorted(range(5000), key=lambda row: -dot(rows[row], query))[:20]
         for threads in (1, 3):
@@ -118,7 +118,25 @@ class Tests(ProgramTest):
         self.assertEqual(len(self.search("--like", IMAGE)), 10)
         self.assertEqual(len(self.search("--like", IMAGE, "--top", 9999)), 5000)
         plain = self.succeed("--model", MODEL, "--index", "index", "--like", IMAGE, "--top", 1)
-        self.assertEqual(plain, " 1.0000  /2047\n")
+        self.assertEqual(plain, " 1.0000  /4095\n")
+
+    def test_search_by_text_gives_the_cosines_of_transformers(self):
+        self.needs_tokenizers()
+        outputs = read_tensors(MODELS / "encoder_outputs.safetensors")
+        self.draw("in/a.png", "in/b.png")
+        for name in ("clip", "siglip"):
+            shutil.rmtree(self.index, ignore_errors=True)
+            image = unit(outputs[f"{name}.embedding"])
+            text = unit(outputs[f"{name}.texts"][len(image) : 2 * len(image)])
+            query = ["in", IMAGE, "--text", "a photo of a honey bee."]
+            found = self.search(*query, model=MODELS / name)
+            scores = {each["file"]: each["score"] for each in found}
+            self.assertEqual(list(scores.values()), sorted(scores.values(), reverse=True))
+            self.assertAlmostEqual(scores[str(IMAGE)], dot(image, text), delta=1e-4)
+            # The image tower could not be loaded there, so it is not loaded at all.
+            self.assertEqual(self.search(*query, "--device", "cuda", model=MODELS / name), found)
+        self.search("--text", "<script>", "--html", "sheet.html", model=MODELS / "siglip")
+        self.assertIn(b"<h1>&#60;script&#62;</h1>", self.content("sheet.html"))
 
     def test_search_groups_duplicates_across_blocks(self):
         noise = random.Random(2)
@@ -309,6 +327,7 @@ class Tests(ProgramTest):
         self.refuse("does not end in .html", "--duplicates", "--html", "photo.jpg")
         self.refuse("cannot write", IMAGE, "--duplicates", "--html", "absent/sheet.html")
         self.refuse("absent.jpg", IMAGE, "--like", "absent.jpg")
+        self.refuse("has no text tower", IMAGE, "--text", "a bee")
         self.assertFalse(self.index.exists())
 
         self.search(IMAGE)
