@@ -35,7 +35,7 @@ struct Flags {
   std::optional<std::string> text;
   Path like;
   bool duplicates = false;
-  float threshold = 0.95F;
+  examples::DuplicateRule rule;
   std::optional<Index> top;
   bool json = false;
   Path html;
@@ -55,15 +55,17 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
   auto* like = examples::add_path(app, "--like", flags.like, "Find images like this one");
   auto* duplicates = app.add_flag("--duplicates", flags.duplicates, "Find groups of copies");
   duplicates->excludes(text->excludes(like), like);
-  app.add_option("--threshold", flags.threshold,
-                 vit::text("The least cosine between duplicates; default: ", flags.threshold))
-      ->needs(duplicates);
+  auto* threshold =
+      app.add_option("--threshold", flags.rule.threshold,
+                     "Group all images with this cosine or more, and not copies alone")
+          ->needs(duplicates);
   app.add_option("--top", flags.top, "How many images, or groups, to print; default: 10, or all")
       ->check(CLI::Range(1, std::numeric_limits<int>::max()));
   app.add_flag("--json", flags.json, "Print a line of JSON for each image");
   examples::add_path(app, "--html", flags.html, "An .html file that gets a contact sheet");
   flags.device.add_to(app);
   app.parse(argc, argv);
+  flags.rule.same_layout = threshold->count() == 0;
   for (const std::string& folder : folders) flags.folders.push_back(vit::path_of(folder));
 
   vit::require(!flags.index.empty(), "--index: the path is empty");
@@ -71,7 +73,7 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
   vit::require(text->count() == 0 || (flags.text && !flags.text->empty()), "--text is empty");
   vit::require(flags.has_query() || !folders.empty(),
                "name a folder to index, or a query: --text, --like or --duplicates");
-  vit::require_between("--threshold", flags.threshold, 0, 1);
+  vit::require_between("--threshold", flags.rule.threshold, 0, 1);
   if (!flags.html.empty()) {
     vit::require(flags.has_query(), "--html needs a query: --text, --like or --duplicates");
     vit::require(flags.html.extension() == ".html" || flags.html.extension() == ".htm",
@@ -130,7 +132,7 @@ class ImageSearch {
   /// Returns false if it was interrupted.
   bool update_index() {
     examples::IndexWriter index({flags_.index}, identity_);
-    const auto [to_embed, to_drop, deleted] =
+    auto [to_embed, to_drop, deleted] =
         examples::FolderScan(flags_.folders, problems_).changes_to(index.read());
     if (std::count(to_drop.begin(), to_drop.end(), true) > 0) index.drop(to_drop);
     const Index before = index.size();
@@ -141,7 +143,7 @@ class ImageSearch {
     return finished;
   }
 
-  bool embed_into(examples::IndexWriter& index, const std::vector<examples::IndexedFile>& files) {
+  bool embed_into(examples::IndexWriter& index, std::vector<examples::IndexedFile>& files) {
     std::vector<Path> paths;
     paths.reserve(files.size());
     for (const examples::IndexedFile& file : files) paths.push_back(vit::path_of(file.path));
@@ -163,7 +165,11 @@ class ImageSearch {
       progress.show(next, std::ssize(files));
       return true;
     };
-    examples::FileRunner(loaded, {.stop = &interrupt.raised()}).run(paths, take);
+    const auto note_layout = [&](Index i, const vit::Tensor& input) {
+      files[i].layout = examples::Layout::of(input);
+    };
+    examples::FileRunner(loaded, {.stop = &interrupt.raised(), .on_input = note_layout})
+        .run(paths, take);
     index.commit();
     return !interrupt.raised();
   }
@@ -174,10 +180,11 @@ class ImageSearch {
     for (const Section& section : sections)
       std::cout << (flags_.json ? as_json(section) : as_text(section));
     std::cout.flush();
-    if (sections.empty()) std::cerr << "no duplicates at a cosine of " << flags_.threshold << '\n';
+    if (sections.empty()) std::cerr << "no duplicates\n";
     if (flags_.html.empty()) return;
 
-    std::string title = flags_.text.value_or(vit::text("Duplicates, at ", flags_.threshold));
+    std::string title = flags_.text.value_or("Duplicates");
+    if (!flags_.rule.same_layout) title += vit::text(" at a cosine of ", flags_.rule.threshold);
     if (!flags_.like.empty()) {
       title = "Images like " + vit::utf8(flags_.like.filename());
       sections.insert(sections.begin(), {"The example", {{vit::utf8(absolute(flags_.like))}}});
@@ -196,7 +203,7 @@ class ImageSearch {
     examples::Progress progress("comparing blocks");
     const auto show = [&](Index done, Index total) { progress.show(done, total); };
     std::vector<Section> sections;
-    for (const auto& group : find_duplicates(index, flags_.threshold, show)) {
+    for (const auto& group : find_duplicates(index, flags_.rule, show)) {
       const Index number = std::ssize(sections) + 1;
       if (number > flags_.top.value_or(number)) break;
       Section section{.heading = vit::text("Group ", number), .group = number};

@@ -40,6 +40,8 @@ class FileRunner {
   struct Options {
     bool logits = false;
     const std::atomic<bool>* stop = nullptr;  ///< files that were begun are still handed over
+    /// Sees each file's index and the model's input for it, on the thread that decoded it.
+    vit::FunctionRef<void(vit::Index, const vit::Tensor&)> on_input{};
   };
 
   FileRunner(const vit::VisionTransformer& model, Options options)
@@ -47,6 +49,7 @@ class FileRunner {
 
   void run(std::span<const vit::Path> files, Take take) {
     using namespace std::chrono_literals;
+    first_file_ = files.data();
     const vit::Index threads = vit::num_threads();
     const vit::Index micro_batch = micro_batch_size();
     // The files after these are too few to go round, so the threads share each op on them.
@@ -99,6 +102,7 @@ class FileRunner {
     vit::parallel_each(std::ssize(files), [&](vit::Index i) {
       try {
         inputs[i] = model_.preprocess(files[i]);
+        if (options_.on_input) options_.on_input(&files[i] - first_file_, inputs[i]);
       } catch (const vit::Error& error) {
         outputs[i].problem = error.what();
       }
@@ -136,6 +140,7 @@ class FileRunner {
 
   const vit::VisionTransformer& model_;
   Options options_;
+  const vit::Path* first_file_ = nullptr;
   std::mutex gpu_;
 };
 

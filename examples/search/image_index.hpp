@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdlib>
-#include <cstring>
 #include <optional>
 #include <string>
 
@@ -65,9 +64,7 @@ class ImageIndex {
     const auto& [file, header] = files_.value();
     std::string bytes(IndexedFile::row_bytes(path_bytes_), '\0');
     file.read(bytes.data(), header.bytes + row * bytes.size(), bytes.size());
-    IndexedFile found{.path = bytes.c_str() + sizeof(IndexedFile::Stamp)};
-    std::memcpy(&found.stamp, bytes.data(), sizeof found.stamp);
-    return found;
+    return IndexedFile::decode(bytes);
   }
 
   /// All rows, in `blocks(most)` ranges of at most `most`.

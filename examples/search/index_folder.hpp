@@ -3,11 +3,14 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <thread>
 
 #include <vit/core/shape.hpp>
 #include <vit/io/file.hpp>
+
+#include "layout.hpp"
 
 namespace examples {
 
@@ -20,19 +23,30 @@ struct IndexedFile {
   };
 
   Stamp stamp{};
-  std::string path{};  ///< absolute; stored with NULs after it, so that all rows have one size
+  std::string path{};  ///< absolute; stored last, and padded with NULs
+  Layout layout{};
 
   static std::string dtype(vit::Index path_bytes) {
-    return vit::text("[('size', '<i8'), ('modified', '<i8'), ('indexed', '<i8'), ('path', '|S",
-                     path_bytes, "')]");
+    return vit::text("[('size', '<i8'), ('modified', '<i8'), ('indexed', '<i8'), ",
+                     "('layout', '|i1', (8, 8)), ('path', '|S", path_bytes, "')]");
   }
 
-  static vit::Index row_bytes(vit::Index path_bytes) { return sizeof(Stamp) + path_bytes; }
+  static vit::Index row_bytes(vit::Index path_bytes) {
+    return sizeof(Stamp) + sizeof(Layout) + path_bytes;
+  }
 
   std::string encode(vit::Index path_bytes) const {
-    std::string row = std::string(reinterpret_cast<const char*>(&stamp), sizeof stamp) + path;
+    std::string row(reinterpret_cast<const char*>(&stamp), sizeof stamp);
+    row.append(reinterpret_cast<const char*>(&layout), sizeof layout).append(path);
     row.resize(row_bytes(path_bytes));
     return row;
+  }
+
+  static IndexedFile decode(const std::string& row) {
+    IndexedFile file{.path = row.c_str() + row_bytes(0)};
+    std::memcpy(&file.stamp, row.data(), sizeof(Stamp));
+    std::memcpy(&file.layout, row.data() + sizeof(Stamp), sizeof(Layout));
+    return file;
   }
 };
 

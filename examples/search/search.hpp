@@ -96,13 +96,23 @@ class DuplicateGroups {
   std::vector<Match> nearest_;
 };
 
-/// The groups of rows that are linked by cosines of `threshold` or more. Each pair of blocks is one
-/// GEMM. `progress` gets the GEMMs done and their number, on one thread at a time.
+/// What links two rows. The default finds resized and recompressed copies.
+struct DuplicateRule {
+  float threshold = 0.8F;  ///< the least cosine
+  bool same_layout = true;
+};
+
+/// The groups of linked rows. Each pair of blocks is one GEMM. `progress` gets the GEMMs done and
+/// their number, on one thread at a time.
 inline std::vector<std::vector<Duplicate>> find_duplicates(
-    const ImageIndex& index, float threshold,
+    const ImageIndex& index, DuplicateRule rule,
     vit::FunctionRef<void(vit::Index, vit::Index)> progress) {
   constexpr vit::Index kRows = 768;
-  const float least = threshold - 1e-5F;  // so that 1 finds identical rows, however they round
+  const float least = rule.threshold - 1e-5F;  // so that 1 finds identical rows, however they round
+  std::vector<Layout> layouts(index.size());   // blank ones all match
+  if (rule.same_layout)
+    vit::parallel_each(index.size(),
+                       [&](vit::Index row) { layouts[row] = index.file(row).layout; });
   const vit::Index blocks = index.blocks(kRows);
   DuplicateGroups groups(index.size());
   std::mutex mutex;
@@ -118,10 +128,11 @@ inline std::vector<std::vector<Duplicate>> find_duplicates(
         int hits = 0;  // counted first, since this loop vectorises and most rows have none
         for (vit::Index i = 0; i < columns.size(); ++i) hits += row[i] >= least ? 1 : 0;
         if (hits == 0) continue;
-        const std::lock_guard lock(mutex);
         for (vit::Index b = std::max(columns.begin, a + 1); b < columns.end; ++b) {
           const float cosine = row[b - columns.begin];
-          if (cosine >= least) groups.join(a, b, std::min(cosine, 1.0F));
+          if (!(cosine >= least && layouts[a].matches(layouts[b]))) continue;
+          const std::lock_guard lock(mutex);
+          groups.join(a, b, std::min(cosine, 1.0F));
         }
       }
       const std::lock_guard lock(mutex);

@@ -77,7 +77,7 @@ class Tests(ProgramTest):
         self.assertEqual(embeddings["shape"], (count, WIDTH))
         values = array("f", data)
         found = {}
-        records = struct.iter_unpack(f"<3q{files['descr'][3][1][2:]}s", records)
+        records = struct.iter_unpack(f"<3q64s{files['descr'][-1][1][2:]}s", records)
         for row, (*_, path) in enumerate(records):
             name = os.path.relpath(os.fsdecode(path.rstrip(b"\0")), self.folder)
             found[name] = values[row * WIDTH : (row + 1) * WIDTH].tolist()
@@ -97,8 +97,9 @@ class Tests(ProgramTest):
     def put_rows(self, rows):
         """Makes an index of these embeddings, whose files are /0, /1 and so on."""
         self.search(IMAGE)
-        dtype = [("size", "<i8"), ("modified", "<i8"), ("indexed", "<i8"), ("path", "|S8")]
-        records = (struct.pack("<3q8s", 0, 0, 0, b"/%d" % i) for i in range(len(rows)))
+        dtype = [("size", "<i8"), ("modified", "<i8"), ("indexed", "<i8")]
+        dtype += [("layout", "|i1", (8, 8)), ("path", "|S8")]
+        records = (struct.pack("<3q64x8s", 0, 0, 0, b"/%d" % i) for i in range(len(rows)))
         write_npy(self.index / "files.npy", dtype, (len(rows),), b"".join(records))
         data = array("f", (value for row in rows for value in row)).tobytes()
         write_npy(self.index / "embeddings.npy", "<f4", (len(rows), len(rows[0])), data)
@@ -141,7 +142,7 @@ class Tests(ProgramTest):
     def test_search_groups_duplicates_across_blocks(self):
         noise = random.Random(2)
         rows = [unit([noise.gauss(0, 1) for _ in range(64)]) for _ in range(1700)]
-        for row, angle in ((1699, 0), (767, 0.2), (768, 0.45), (100, 1.0)):  # a chain, and a miss
+        for row, angle in ((1699, 0), (767, 0.2), (768, 0.7), (100, 1.5)):  # a chain, and a miss
             rows[row] = [math.cos(angle), math.sin(angle)] + [0] * 62
         rows[5] = rows[1600] = rows[3]
         self.put_rows(rows)
@@ -157,7 +158,21 @@ class Tests(ProgramTest):
         self.assertEqual(groups("--threshold", 0.975), same + chain[:2])
         self.assertEqual(groups("--threshold", 1), same)
         self.assertEqual(groups("--top", 1), same)
-        self.assertAlmostEqual(self.search("--duplicates")[-1]["score"], math.cos(0.25), delta=1e-5)
+        self.assertAlmostEqual(self.search("--duplicates")[-1]["score"], math.cos(0.5), delta=1e-5)
+
+    def test_search_tells_copies_from_images_with_another_layout(self):
+        def save(name, side, shade):
+            cells = [4 * at // side for at in range(side)]
+            rows = [[shade(y, x) for x in cells for _ in "rgb"] for y in cells]
+            write_png(self.folder / "in" / name, rows)
+
+        save("a.png", 64, lambda y, x: 100 + 20 * x)
+        save("b.png", 32, lambda y, x: 103 + 20 * x)
+        save("c.png", 64, lambda y, x: 100 + 20 * y)
+        self.update("in", embedded=3)
+        write_npy(self.index / "embeddings.npy", "<f4", (3, 1), struct.pack("<3f", 1, 1, 1))
+        self.assertEqual([each["row"] for each in self.search("--duplicates")], [0, 1])
+        self.assertEqual(len(self.search("--duplicates", "--threshold", 0.9)), 3)
 
     def test_search_embeds_only_new_and_changed_images_and_drops_deleted_ones(self):
         names = [f"in/{i:02}.png" for i in range(70)]
