@@ -142,7 +142,7 @@ format: $(LINTERS)/.complete
 	$(LINTERS)/bin/ruff format
 
 # Beside the peers: bench-models, bench-precision, bench-mnist, bench-images, bench-decode,
-# bench-ranks; and bench-patches.
+# bench-search, bench-ranks; and bench-patches.
 bench-%: all $(PEERS)/.complete
 	@$(INSTALL) time
 	$(PEERS)/bin/python bench/peers/$*.py $(ARGS)

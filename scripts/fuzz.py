@@ -15,7 +15,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 BUILD = ROOT / "build" / "fuzz"
-TARGETS = ["configs", "checkpoint", "safetensors", "exif", "tiff", "idx", "tokenizer"]
+TARGETS = [
+    "configs",
+    "checkpoint",
+    "safetensors",
+    "exif",
+    "tiff",
+    "idx",
+    "tokenizer",
+    "npy",
+    "labels",
+]
 
 
 def header_of(path: Path) -> bytes:
@@ -27,6 +37,11 @@ def seeds(target: str) -> Iterator[bytes]:
     if target == "idx":
         plain = bytes([0, 0, 8, 2, 0, 0, 0, 2, 0, 0, 0, 3]) + bytes(range(6))
         yield from (plain, gzip.compress(plain, mtime=0))
+    elif target == "npy":
+        header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }".ljust(118)
+        yield b"\x93NUMPY\x01\x00\x76\x00" + header
+    elif target == "labels":
+        yield from ("ant\r\n\n 猫 🐈\nant".encode(name) for name in ("utf-8-sig", "utf-16"))
     elif target == "safetensors":
         yield (FIXTURES / "losses.safetensors").read_bytes()
         for dtype, shape in (("F32", [4, 4]), ("F16", [32]), ("BF16", [2, 2, 8])):

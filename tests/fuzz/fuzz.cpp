@@ -7,9 +7,11 @@
 #include <vit/data/idx.hpp>
 #include <vit/image/codecs/checks.hpp>
 #include <vit/image/codecs/exif.hpp>
+#include <vit/io/npy.hpp>
 #include <vit/text/tokenizer.hpp>
 #include <vit/vit.hpp>
 
+#include "../../examples/common/labels.hpp"
 #include "../support/format_1_run.hpp"
 #include "json_mutator.hpp"
 
@@ -40,6 +42,10 @@ std::string with_length(std::string_view header) {
 }
 
 void idx(std::string_view bytes) { read_idx(as_file("input.idx", bytes)); }
+
+void npy(std::string_view bytes) { NpyHeader::read(InputFile("input", bytes)).encode(); }
+
+void labels(std::string_view bytes) { examples::read_labels(InputFile("input", bytes)); }
 
 /// A whole file, or a header alone for 64 bytes of data.
 void safetensors(std::string_view bytes) {
@@ -166,8 +172,9 @@ void checkpoint(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace vit::fuzz;
   static const std::map<std::string, void (*)(std::string_view)> targets{
-      {"idx", idx},   {"safetensors", safetensors}, {"configs", configs},      {"exif", exif},
-      {"tiff", tiff}, {"tokenizer", tokenizer},     {"checkpoint", checkpoint}};
+      {"idx", idx},      {"safetensors", safetensors}, {"configs", configs},       {"exif", exif},
+      {"tiff", tiff},    {"tokenizer", tokenizer},     {"checkpoint", checkpoint}, {"npy", npy},
+      {"labels", labels}};
   static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
   may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;

@@ -81,6 +81,10 @@ class ProgramTest(unittest.TestCase):
         if os.environ.get("VIT_WITHOUT_HTTP"):
             self.skipTest("this build has no libcurl")
 
+    def needs_tokenizers(self):
+        if os.environ.get("VIT_WITHOUT_TOKENIZERS"):
+            self.skipTest("this build has no SentencePiece or no utf8proc")
+
     def serve_with(self, handler):
         """Starts a server on the loopback address, and returns its URL."""
         self.needs_libcurl()
