@@ -40,6 +40,10 @@ inline void add_recipe_flags(CLI::App& app, vit::Recipe& recipe) {
                    "The share of a target spread over all classes");
   group.add_option("--mixup", recipe.mix.mixup, "Mixup's alpha, such as 0.8; 0 for none");
   group.add_option("--cutmix", recipe.mix.cutmix, "CutMix's alpha, such as 1; 0 for none");
+  group.add_option("--ema", recipe.ema,
+                   "Score and save a moving average of the weights with this decay, such as 0.999");
+  group.add_option("--patience", recipe.patience,
+                   "Stop after so many epochs with no better score; 0 never stops early");
   group.add_option("--seed", recipe.seed, "Of the weights, the order, augmentation and dropout")
       ->check(CLI::NonNegativeNumber);
 }

@@ -33,6 +33,27 @@ class Tests(ProgramTest):
             self.assertTrue(0.2 < lines[2][key] < 1)
         self.assertGreater(lines[2]["seconds"], 0)
 
+    def test_a_run_with_an_average_stops_early_and_has_then_finished(self):
+        flags = [
+            *TUTORIAL,
+            "--epochs",
+            99,
+            "--lr",
+            0.1,
+            "--ema",
+            0.9,
+            "--patience",
+            1,
+            "--out",
+            "run",
+        ]
+        output = self.succeed(*flags)
+        self.assertRegex(output, r"(?s)EMA 0.9, patience 1.*stopped early after epoch")
+        self.assertEqual(self.files_in("run"), OUTPUTS)
+        model = self.content("run/model.safetensors")
+        self.assertNotIn("\nepoch", self.succeed(*flags, "--resume"))
+        self.assertEqual(self.content("run/model.safetensors"), model)
+
     def test_flags_override_the_config_which_overrides_the_preset(self):
         fields = {"embed_dim": 8, "depth": 2, "num_heads": 2, "mlp_ratio": 1, "patch_size": 16}
         config = {"num_classes": 10, "transformer_config": fields}

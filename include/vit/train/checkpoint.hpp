@@ -54,7 +54,8 @@ class Checkpoint {
         run["frozen"] == run["frozen_at_start"] &&
         tensors.size() + 2 * run["frozen"].size() == 3 * state.model.parameters().size();
     const bool is_format_1 = as_at_start && archive_.bytes == 0 && state.first_comparable == 0 &&
-                             state.task.name() == Classification::kName;
+                             state.task.name() == Classification::kName && state.ema == nullptr &&
+                             run["recipe"]["patience"] == 0;
     run["format_version"] = is_format_1 ? 1 : kFormat;
 
     AtomicFile file(path_);
@@ -164,10 +165,15 @@ class Checkpoint {
       if (!parameter.is_as_loaded() ||
           identity::same_weight(started.value_or(name, digest), digest))
         continue;
-      const Tensor reached = Tensor::empty(parameter.value().shape());
-      file.read("model." + name, reached);
-      require(identity::same_weight(identity::weight_digest(reached), digest), "cannot resume ",
-              path_, ", which started from another model: its ", name, " had other values");
+      const auto has_reached = [&](const std::string& tensor) {
+        const Tensor reached = Tensor::empty(parameter.value().shape());
+        file.read(tensor, reached);
+        return identity::same_weight(identity::weight_digest(reached), digest);
+      };
+      require(has_reached("model." + name) ||
+                  (file.entries().contains("ema." + name) && has_reached("ema." + name)),
+              "cannot resume ", path_, ", which started from another model: its ", name,
+              " had other values");
     }
   }
 

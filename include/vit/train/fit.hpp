@@ -26,6 +26,7 @@ struct FitOptions {
   const std::atomic<bool>* stop = nullptr;
   /// Called after each epoch and its checkpoint, on every rank. It may freeze, unfreeze and write
   /// to parameters. If the process dies before the next checkpoint, resuming calls it again.
+  /// With `Recipe::ema` it sees the raw weights, and a write restarts that parameter's average.
   std::function<void(const EpochMetrics&)> on_epoch{};
   /// Treats the test set as a validation set: prints the task's scores at the end, and keeps the
   /// model of the best epoch in `best/`.
@@ -41,6 +42,7 @@ struct FitResult {
   std::optional<Evaluation> test{};        ///< of the finished model, if there is a test set
   int best_epoch = 0;                      ///< with `keep_best`, the one in `best/`, from 1
   std::string graph_unsupported_reason{};  ///< why a GPU's step could not be recorded, if so
+  bool stopped_early = false;              ///< it finished because its patience ran out
 };
 
 }  // namespace vit

@@ -17,11 +17,12 @@ inline Json to_json(const EpochMetrics& epoch) {
 }
 
 inline EpochMetrics read_epoch(const JsonValue& json) {
+  constexpr double kNull = std::numeric_limits<double>::quiet_NaN();  // JSON has no NaN
   const auto metrics = [&](const std::string& prefix) {
     Metrics found;
     for (const std::string& key : json.keys()) {
       if (key.starts_with(prefix) && key != prefix + "loss")
-        found[key.substr(prefix.size())] = json[key].as<double>();
+        found[key.substr(prefix.size())] = json.value_or(key, kNull);
     }
     return found;
   };

@@ -6,6 +6,7 @@
 
 #include "vit/core/named_enum.hpp"
 #include "vit/data/mix.hpp"
+#include "vit/optim/ema.hpp"
 #include "vit/optim/optimizer.hpp"
 #include "vit/optim/schedule.hpp"
 
@@ -38,6 +39,10 @@ struct Recipe {
   Mix mix{};
   /// The head's own peak rate, if not 0: a new head must learn faster than trained layers.
   double head_lr = 0;
+  /// If not 0, the decay of a moving average of the weights, which is what is scored and saved.
+  double ema = 0;
+  /// If not 0, the run ends after so many epochs in a row that were no better than the best.
+  int patience = 0;
 
   /// Calls `visit(name, field)` for each field.
   template <class Visit>
@@ -62,6 +67,8 @@ struct Recipe {
     visit("mixup", mix.mixup);
     visit("cutmix", mix.cutmix);
     visit("head_lr", head_lr);
+    visit("ema", ema);
+    visit("patience", patience);
   }
 
   const char* optimizer_name() const { return optimizer == OptimizerKind::adam ? "Adam" : "AdamW"; }
@@ -94,6 +101,8 @@ struct Recipe {
     require_between("Recipe: warmup", warmup, 0, 1);
     require_between("Recipe: clip_norm", clip_norm, 0, 1e30);
     require_between("Recipe: label_smoothing", label_smoothing, 0, 1);
+    require(ema >= 0 && ema < 1, "Recipe: ema must be at least 0 and below 1, not ", ema);
+    require_between("Recipe: patience", patience, 0, 50'000);
     mix.checked();
     return *this;
   }
@@ -114,6 +123,8 @@ struct Recipe {
     if (r.label_smoothing > 0) out << ", smoothing " << r.label_smoothing;
     if (r.mix.mixup > 0) out << ", mixup " << r.mix.mixup;
     if (r.mix.cutmix > 0) out << ", CutMix " << r.mix.cutmix;
+    if (r.ema > 0) out << ", EMA " << r.ema;
+    if (r.patience > 0) out << ", patience " << r.patience;
     if (!r.class_weights.empty()) out << ", weighted classes";
     return out << ", seed " << r.seed;
   }

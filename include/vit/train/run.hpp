@@ -7,6 +7,7 @@
 #include "vit/nn/structure.hpp"
 #include "vit/train/agreement.hpp"
 #include "vit/train/run_files.hpp"
+#include "vit/train/run_summary.hpp"
 #include "vit/train/training_step.hpp"
 
 namespace vit::detail {
@@ -33,13 +34,14 @@ class Run {
     introduce();
     try {
       if (state_.callback_due) call_back();
-      while (std::ssize(state_.history) < recipe_.epochs) {
+      while (!state_.is_over(recipe_)) {
         train_epoch();
         finish_epoch();
         call_back();
       }
       if (test_ != nullptr && !result_.test) result_.test = evaluate();
       conclude();
+      if (ema_) ema_->swap();  // the caller gets the model that was saved
     } catch (const Stopped&) {
       expect_finite_weights();
       files_.save_checkpoint();
@@ -54,6 +56,7 @@ class Run {
 
  private:
   using Clock = std::chrono::steady_clock;
+  using Norms = std::map<const void*, float>;  // by a parameter's identity
 
   void train_epoch() {
     const Index epochs_done = std::ssize(state_.history);
@@ -70,6 +73,7 @@ class Run {
       const Index update = epochs_done * updates + state_.updates;
       optimizer_.set_lr(learning_rate(update));
       step_->run(*std::exchange(next, start_loading(epoch, state_.updates + 1)), update);
+      if (ema_) ema_->update();
     }
     note_progress();
     step_->executor().pause();
@@ -98,11 +102,12 @@ class Run {
     const Device device = model_.device();
     const std::uint64_t time = ChangeClock::now();
     const double norm = norm_of_weights();  // which shows a write through a pointer too
+    const Norms norms = norms_of_averaged_weights();
     options_.on_epoch(state_.history.back());
     const bool changed_here =
         model_.changed_since(time) || frozen != frozen_names(model_) || norm != norm_of_weights();
     if (ranks_.any(changed_here ? 1 : 0) == 0) {
-      if (epoch_number() > recipe_.epochs) files_.save_checkpoint();  // no later one will say so
+      if (state_.is_over(recipe_)) files_.save_checkpoint();  // no later one will say so
       return;
     }
 
@@ -112,18 +117,44 @@ class Run {
         device == model_.device() && std::ranges::equal(parameters, model_.parameters(), {},
                                                         &Parameter::identity, &Parameter::identity),
         "on_epoch has replaced a layer of the model, or moved it to another device");
+    restart_written_averages(time, norms);
     step_.reset();  // its plan depends on what is frozen
     result_.test.reset();
     files_.save_checkpoint();
   }
 
+  Norms norms_of_averaged_weights() {
+    Norms norms;
+    if (!ema_) return norms;
+    for (const Ema::Average& average : ema_->averages()) {
+      const Tensor& weight = average.parameter;
+      norms[average.parameter.identity()] = weight.backend().norm({&weight, 1}).item();
+    }
+    return norms;
+  }
+
+  /// Or what `on_epoch` wrote would hardly show in the model that is saved.
+  void restart_written_averages(std::uint64_t time, Norms before) {
+    if (!ema_) return;
+    Norms now = norms_of_averaged_weights();
+    for (const auto& [parameter, average] : ema_->averages()) {
+      if (parameter.changed_at() > time ||
+          now[parameter.identity()] != before[parameter.identity()])
+        average.copy_from(parameter);
+    }
+  }
+
   void conclude() {
-    std::string title = "Training report";
     Facts all;
+    result_.stopped_early = state_.is_out_of_patience(recipe_);
+    if (result_.stopped_early) {
+      const std::string why = text("after epoch ", state_.history.size(), ": none of the last ",
+                                   recipe_.patience, " was the best so far");
+      all.emplace_back("stopped early", why);
+      progress_.line("stopped early " + why);
+    }
     if (result_.test) {
       const std::string scores = task_.describe(*result_.test);
-      title = (options_.keep_best ? "Validation " : "Test ") +
-              scores.substr(0, scores.find_first_of(",\n"));
       all.emplace_back("last epoch", scores.substr(0, scores.find('\n')));
       if (options_.keep_best) progress_.line("last    " + scores.substr(0, scores.rfind('\n')));
     }
@@ -136,14 +167,9 @@ class Run {
     }
     files_.save_results([&] {
       for (auto& fact : facts()) all.push_back(std::move(fact));
-      const Report report{all,
-                          state_.history,
-                          &train_,
-                          test_,
-                          result_.test ? &*result_.test : nullptr,
-                          model_.image_model(),
-                          options_.keep_best};
-      return report_html(report, title, task_.report(report));
+      return run_report(
+          task_, {all, state_.history, &train_, test_, result_.test ? &*result_.test : nullptr,
+                  model_.image_model(), options_.keep_best});
     });
     result_.finished = true;
   }
@@ -185,6 +211,7 @@ class Run {
   Evaluation evaluate() {
     Evaluation evaluation;
     try {
+      const Ema::Applied averaged(ema_.get());
       evaluation = task_.evaluate(model_, *test_, {recipe_.batch_size, &ranks_, options_.stop});
     } catch (const Stopped&) {
       throw;
@@ -212,22 +239,7 @@ class Run {
             .test = test ? test->metrics : Metrics{}};
   }
 
-  Facts facts() const {
-    const std::string size =
-        with_commas(count_parameters(model_.parameters()).total) + " parameters";
-    const ImageModel* whole = model_.image_model();
-    const char* purpose = options_.keep_best ? " for validation" : " for testing";
-    Facts all{
-        {"device", text(model_.device().description(), ", ", model_.precision(), ", ",
-                        num_threads(), num_threads() == 1 ? " thread" : " threads",
-                        ranks_.size() > 1 ? text(" on each of ", ranks_.size(), " ranks") : "")},
-        {"model", whole != nullptr ? text(whole->config(), "; ", size) : size},
-        {"recipe", text(recipe_)},
-        {"data", with_commas(train_.size()) + " for training" +
-                     (test_ != nullptr ? ", " + with_commas(test_->size()) + purpose : "")}};
-    all.insert(all.end(), options_.facts.begin(), options_.facts.end());
-    return all;
-  }
+  Facts facts() const { return run_facts(model_, text(recipe_), train_, test_, options_, ranks_); }
 
   void introduce() {
     for (const auto& [name, value] : facts())
@@ -265,7 +277,9 @@ class Run {
   Communicator& ranks_;
 
   Optimizer optimizer_ = recipe_.make_optimizer(model_);
-  RunState state_{model_, task_, optimizer_};
+  std::unique_ptr<Ema> ema_ = recipe_.ema > 0 ? std::make_unique<Ema>(optimizer_, recipe_.ema)
+                                              : nullptr;
+  RunState state_{model_, task_, optimizer_, ema_.get()};
   Progress progress_{task_, options_.quiet || ranks_.rank() != 0, &ranks_ != &Communicator::alone(),
                      recipe_.epochs, train_.size()};
   RunFiles files_{state_, options_, progress_};

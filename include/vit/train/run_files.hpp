@@ -21,12 +21,11 @@ class RunFiles {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
       checkpoint_.emplace(folder_->checkpoint(), folder_->history(), state_, recipe, train,
-                          options_.keep_best ? test : KnownData{});
+                          options_.keep_best || recipe.patience > 0 ? test : KnownData{});
     }
     const bool comparable = !has_checkpoint() || checkpoint_->load(state_);
     if (!options_.metrics.empty()) metrics_.emplace(options_.metrics, state_.history);
-    const Index epochs = std::ssize(state_.history);
-    if (!comparable && epochs > 0 && epochs < recipe.epochs) choose_the_best_afresh();
+    if (!comparable && !state_.history.empty() && !state_.is_over(recipe)) choose_the_best_afresh();
     // A run may have been killed just before it saved its best model.
     const bool as_scored = state_.callback_due || !options_.on_epoch;
     if (state_.updates == 0 && (as_scored || !std::filesystem::exists(best()))) save_if_best();
@@ -50,6 +49,7 @@ class RunFiles {
   void save_results(FunctionRef<std::string()> report) const {
     if (!folder_) return;
     save_model(folder_->path());
+    const Ema::Applied averaged(state_.ema);
     write_file(folder_->report(), report());
     progress_.line(text("saved the model and ", utf8(folder_->report().filename()), " in ",
                         utf8(folder_->path())));
@@ -78,6 +78,7 @@ class RunFiles {
   }
 
   void save_model(const Path& folder) const {
+    const Ema::Applied averaged(state_.ema);
     if (const ImageModel* whole = state_.model.image_model()) return whole->save(folder);
     create_folder(folder);
     save_weights(state_.model, folder / kWeightsFile);

@@ -21,6 +21,7 @@ struct RunState {
   Layer& model;
   const Task& task;
   Optimizer& optimizer;
+  Ema* ema;  ///< or null
 
   History history{};  ///< the finished epochs
   /// The first of them that was scored on the present validation set, and the best from there on.
@@ -40,7 +41,16 @@ struct RunState {
     seconds = 0;
   }
 
-  /// The weights and Adam's moments themselves, not copies.
+  bool is_out_of_patience(const Recipe& recipe) const {
+    return recipe.patience > 0 && best && std::ssize(history) < recipe.epochs &&
+           std::cmp_greater(history.size() - *best, recipe.patience);
+  }
+
+  bool is_over(const Recipe& recipe) const {
+    return std::ssize(history) >= recipe.epochs || is_out_of_patience(recipe);
+  }
+
+  /// The weights, their averages and Adam's moments themselves, not copies.
   NamedTensors tensors() const {
     const auto& entries = optimizer.flat().entries();
     NamedTensors all = named_weights(model, "model.");
@@ -49,6 +59,9 @@ struct RunState {
       all["adam.mean." + entry.parameter.name()] = entry.mean;
       all["adam.variance." + entry.parameter.name()] = entry.variance;
     }
+    if (ema == nullptr) return all;
+    for (const auto& [parameter, average] : ema->averages())
+      all["ema." + parameter.name()] = average;
     return all;
   }
 
@@ -68,6 +81,7 @@ struct RunState {
       json["epoch_so_far"][name] = totals.empty() ? 0 : totals[k++];
     for (const auto& entry : optimizer.flat().entries())
       json["adam_updates"][entry.parameter.name()] = entry.updates;
+    if (ema != nullptr) json["ema_updates"] = ema->updates;
     return json;
   }
 
@@ -91,6 +105,7 @@ struct RunState {
       json["dropout"].expect(rates.size() == 2, "two rates");
       whole->set_dropout(rates[0], rates[1]);
     }
+    if (ema != nullptr) ema->updates = json["ema_updates"].as<std::uint64_t>();
     if (json.has("frozen")) {
       const std::vector<std::string> names = json["frozen"].as_list<std::string>();
       set_frozen({names.begin(), names.end()});
@@ -132,7 +147,10 @@ struct RunState {
 
   void consider_as_best(std::size_t epoch) {
     const auto rank = [&](std::size_t i) {
-      return std::pair(task.merit(history[i].test), -history[i].test_loss.value_or(0));
+      if (!history[i].test_loss) return std::pair(0.0, 0.0);  // there is no set to score
+      const double merit = task.merit(history[i].test);
+      return std::pair(std::isfinite(merit) ? merit : std::numeric_limits<double>::lowest(),
+                       -*history[i].test_loss);
     };
     if (!best || rank(epoch) > rank(*best)) best = epoch;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -88,13 +89,15 @@ class Task {
   VIT_API virtual Evaluation evaluate(const Layer& model, const Dataset& data,
                                       const EvaluationOptions& options) const;
 
-  /// `metrics` of totals that are in the order of `statistics()`, without any that is not finite.
+  /// `metrics` of totals that are in the order of `statistics()`. Any that is not finite is NaN.
   Metrics metrics_of(std::span<const double> totals, Index samples) const {
     Metrics named;
     for (const std::string& statistic : statistics())
       named.emplace(statistic, totals[named.size()]);
     named = metrics(std::move(named), samples);
-    std::erase_if(named, [](const auto& metric) { return !std::isfinite(metric.second); });
+    for (auto& [name, value] : named) {
+      if (!std::isfinite(value)) value = std::numeric_limits<double>::quiet_NaN();
+    }
     return named;
   }
 

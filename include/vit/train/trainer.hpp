@@ -88,7 +88,8 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
   detail::KnownData known_test{test};
   if (ranks_.size() > 1 || !options.out.empty())
     known_train.contents = detail::identity::contents(train, options.stop);
-  if (test != nullptr && (ranks_.size() > 1 || (options.keep_best && !options.out.empty())))
+  const bool validates = options.keep_best || recipe_.patience > 0;
+  if (test != nullptr && (ranks_.size() > 1 || (validates && !options.out.empty())))
     known_test.contents = detail::identity::contents(*test, options.stop);
   if (ranks_.any(options.stop != nullptr && *options.stop ? 1 : 0) != 0)
     known_train.contents = known_test.contents = std::nullopt;
@@ -106,6 +107,7 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
   require(!merges_tokens(model_),
           "Trainer: token merging is for inference; call set_token_merging(0) to train");
   require(!options.keep_best || test != nullptr, "Trainer: keep_best needs a set to validate on");
+  require(recipe_.patience == 0 || test != nullptr, "Trainer: patience needs a set to validate on");
   task.check(model_, train, "the training set");
   if (test != nullptr) task.check(model_, *test, "the test set");
   if (test != nullptr) detail::expect_same_classes(*test, train.class_names(), "the training set");
