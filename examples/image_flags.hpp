@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/resuming.hpp"
 #include "common/training.hpp"
 #include "image_presets.hpp"
 
@@ -27,6 +28,8 @@ struct ImageFlags {
   std::string augment;
   std::vector<std::string> class_weights;
   ImagePreset preset;
+  std::optional<vit::SavedRun> resumed;
+  bool fits_head = false;  ///< to embeddings, and not by gradient steps
 
   void add_to(CLI::App& app) {
     add_path(app, "--data", data,
@@ -37,7 +40,10 @@ struct ImageFlags {
     add_path(app, "--config", config_file,
              "A JSON file that describes a model to train from scratch")
         ->excludes(pretrained);
-    app.add_flag("--freeze", freeze, "Train the head alone")->needs(pretrained);
+    app.add_flag("--freeze", freeze,
+                 "Fit the head alone, to embeddings; with a recipe or augmentation flag, by "
+                 "gradient steps")
+        ->needs(pretrained);
     app.add_flag("--recompute", recompute, "Run each block again in backward, to save memory");
     CLI::Option* scoring =
         app.add_flag("--eval-only", eval_only,
@@ -93,6 +99,8 @@ struct ImageFlags {
     if (augment == "light") preset.augmentation = vit::Augmentation::light();
     if (augment == "none") preset.augmentation = {};
     if (augment == "none" || augment == "light") preset.recipe.mix = {};
+    if (resumed) preset = resumed_preset(*resumed, is_cifar);
+    if (fits_head) preset.augmentation = {};
     if (config_file.empty()) return;
     config = vit::TransformerBuilder::from_file(
                  config_file,
@@ -100,17 +108,34 @@ struct ImageFlags {
                  .config();
   }
 
+  /// For the checkpoint.
+  vit::Settings settings() const {
+    vit::Settings all = settings_of(preset.augmentation);
+    if (!augment.empty()) all["level " + augment] = 1;
+    return all;
+  }
+
+  /// What the run was started with, unless `--augment` names another level than it did then.
+  ImagePreset resumed_preset(const vit::SavedRun& saved, bool is_cifar) const {
+    if (!augment.empty() && !saved.settings.empty() && !saved.settings.contains("level " + augment))
+      return {saved.recipe, preset.augmentation};
+    const std::string level = !augment.empty() ? augment : model.empty() ? "full" : "light";
+    return {saved.recipe, saved_augmentation(saved, image_augmentation_in_0_1_0(level, is_cifar))};
+  }
+
   /// The two model flags that a trained model can take too.
   void set_dropout_of(vit::VisionTransformer& transformer, const CLI::App& app) const {
-    transformer.set_dropout(
-        app.count("--dropout") > 0 ? config.dropout : transformer.config().dropout,
-        app.count("--drop-path") > 0 ? config.drop_path : transformer.config().drop_path);
+    const vit::ViTConfig unsaid =
+        resumed ? resumed->config.value_or(transformer.config()) : transformer.config();
+    transformer.set_dropout(app.count("--dropout") > 0 ? config.dropout : unsaid.dropout,
+                            app.count("--drop-path") > 0 ? config.drop_path : unsaid.drop_path);
   }
 
   /// By label, which need not be the order of the names.
   std::vector<float> class_weights_for(const vit::Dataset& training) const {
     const std::vector<std::string> names = training.class_names();
-    if (class_weights.empty()) return {};
+    if (class_weights.empty())
+      return resumed ? resumed->recipe.class_weights : std::vector<float>{};
     if (class_weights == std::vector<std::string>{"balanced"})
       return vit::balanced_class_weights(training, std::ssize(names));
     vit::require(class_weights.size() == names.size(), "--class-weights needs 'balanced', or ",

@@ -32,7 +32,8 @@ inline ImagePreset fine_tuning_preset() {
           vit::Augmentation::light()};
 }
 
-/// A head alone can learn much faster, since there are no features to spoil.
+/// For `--freeze` by gradient steps. A head alone can learn much faster, since there are no
+/// features to spoil.
 inline ImagePreset frozen_preset() {
   return {{.epochs = 5, .batch_size = 16, .lr = 1e-3}, vit::Augmentation::light()};
 }

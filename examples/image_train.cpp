@@ -9,6 +9,7 @@
 #include "common/hub.hpp"
 #include "common/training.hpp"
 #include "image_flags.hpp"
+#include "image_freeze.hpp"
 #include "imagenet_ids.hpp"
 
 namespace {
@@ -160,20 +161,10 @@ void print_scores(vit::VisionTransformer& model, const vit::Dataset& data, int b
   std::cout << vit::score_table(evaluation, model.labels());
 }
 
-int train(CLI::App& app, int argc, char** argv) {
-  ImageFlags flags;
-  examples::RunFlags run;
-  flags.add_to(app);
-  run.add_to(app);
-  for (const char* output : {"--out", "--metrics"})
-    app.get_option("--eval-only")->excludes(app.get_option(output));
-  app.parse(argc, argv);
-  run.start();
-  flags.choose_preset(vit::find_cifar(flags.data).has_value());
-  app.parse(argc, argv);  // again, so that the flags override the preset
-
+int load_and_train(const CLI::App& app, ImageFlags& flags, examples::RunFlags& run) {
   vit::Recipe& recipe = flags.preset.recipe;
-  if (app.count("--head-lr") == 0 && recipe.head_lr < recipe.lr) recipe.head_lr = 0;
+  if (!flags.resumed && app.count("--head-lr") == 0 && recipe.head_lr < recipe.lr)
+    recipe.head_lr = 0;
   vit::manual_seed(recipe.checked().seed);
 
   std::optional<vit::VisionTransformer> loaded;
@@ -206,8 +197,30 @@ int train(CLI::App& app, int argc, char** argv) {
                                 .facts = {{"skipped", describe(data.skipped)},
                                           {"classes", describe_classes(data)},
                                           {"resize", vit::text(model.preprocessing().resize)},
-                                          {"augment", vit::text(flags.preset.augmentation)}}};
+                                          {"augment", vit::text(flags.preset.augmentation)}},
+                                .settings = flags.settings()};
+  if (flags.fits_head)
+    return examples::fit_head(model, recipe, run, training, validation ? &*validation : nullptr,
+                              options);
   return run.fit(model, recipe, training, validation ? &*validation : nullptr, options);
+}
+
+int train(CLI::App& app, int argc, char** argv) {
+  ImageFlags flags;
+  examples::RunFlags run;
+  flags.add_to(app);
+  run.add_to(app);
+  for (const char* output : {"--out", "--metrics"})
+    app.get_option("--eval-only")->excludes(app.get_option(output));
+  app.parse(argc, argv);
+  run.start();
+  flags.resumed = run.resumed();
+  flags.fits_head = examples::fits_head_to_embeddings(flags, app);
+  flags.choose_preset(vit::find_cifar(flags.data).has_value());
+  app.parse(argc, argv);  // again, so that the flags override the preset
+
+  const auto work = [&] { return load_and_train(app, flags, run); };
+  return flags.fits_head ? examples::verify_only_on_failure(flags, run, work) : work();
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vit/vit.hpp>
 
 #include "common/mnist_download.hpp"
+#include "common/resuming.hpp"
 #include "common/training.hpp"
 #include "mnist_presets.hpp"
 
@@ -91,6 +92,13 @@ int train(CLI::App& app, int argc, char** argv) {
   const auto preset = presets.at(preset_name)(data);
   chosen = preset;
   chosen.model = choose_model(preset.model, config_file, data.train);
+  const std::optional<vit::SavedRun> resumed = run.resumed();
+  if (resumed) {
+    chosen.recipe = resumed->recipe;
+    chosen.warp =
+        examples::saved_augmentation(*resumed, examples::mnist_warp_in_0_1_0(preset_name));
+    if (config_file.empty()) chosen.model = resumed->config.value_or(chosen.model);
+  }
   app.parse(argc, argv);  // again, so that the flags override the preset
 
   vit::manual_seed(chosen.recipe.seed);
@@ -111,12 +119,13 @@ int train(CLI::App& app, int argc, char** argv) {
   const vit::GreyImages test = data.test.padded_to(chosen.model.image_size);
   const vit::Subset held_out(plain, kept, size);
 
-  if (!preset.expected_accuracy.empty()) {
+  if (!resumed && !preset.expected_accuracy.empty()) {
     std::cout << "expect  " << preset.expected_accuracy << " on the test set from the unchanged "
               << preset_name << " preset" << std::endl;
   }
   return run.fit(model, chosen.recipe, vit::Subset(warped, 0, kept),
-                 kept < size ? static_cast<const vit::Dataset*>(&held_out) : &test);
+                 kept < size ? static_cast<const vit::Dataset*>(&held_out) : &test,
+                 {.settings = examples::settings_of(chosen.warp)});
 }
 
 }  // namespace

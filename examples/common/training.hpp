@@ -73,16 +73,27 @@ struct RunFlags : DeviceFlags {
     set_threads();
   }
 
+  /// How the run that `--resume` goes on with was started, if there is one.
+  std::optional<vit::SavedRun> resumed() const {
+    return resume ? vit::read_saved_run(out, ranks()) : std::nullopt;
+  }
+
   /// Trains, and returns the program's exit status. `test` may be null.
   int fit(vit::Layer& model, const vit::Recipe& recipe, const vit::Dataset& train,
-          const vit::Dataset* test, vit::FitOptions options = {}) const {
+          const vit::Dataset* test, const vit::FitOptions& options = {}) const {
+    return fit_with(vit::Trainer(model, recipe, ranks()), train, test, options);
+  }
+
+  /// The same with a `Trainer` or a `HeadTrainer`.
+  template <class Trainer>
+  int fit_with(Trainer trainer, const vit::Dataset& train, const vit::Dataset* test,
+               vit::FitOptions options) const {
     const InterruptFlag interrupt("\nstopping as soon as the checkpoint is saved\n");
     options.out = out.empty() ? "runs" : out;
     options.numbered = out.empty();
     options.resume = resume;
     options.metrics = metrics;
     options.stop = &interrupt.raised();
-    vit::Trainer trainer(model, recipe, ranks());
     const vit::FitResult result =
         test != nullptr ? trainer.fit(train, *test, options) : trainer.fit(train, options);
     if (result.finished) return 0;

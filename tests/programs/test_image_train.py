@@ -13,6 +13,7 @@ from support import MODELS, OUTPUTS, ProgramTest, read_tensors, write_png
 
 TINY = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2, "dropout": 0}
 SCRATCH = ["--data", "data", "--config", "tiny.json"]
+FREEZE = ["--data", "data", "--model", MODELS / "timm_mean", "--freeze"]
 
 
 class Tests(ProgramTest):
@@ -145,6 +146,62 @@ class Tests(ProgramTest):
         self.assertEqual(self.config_of("new")["label_names"], ["ant", "bee", "wasp"])
         self.assertEqual(self.config_of("new")["model_args"]["img_size"], [8, 16])
         self.assertEqual(self.config_of("new")["model_args"]["drop_path_rate"], 0.1)
+
+    def add_three_classes(self, count=10):
+        for i, name in enumerate(("ant", "bee", "wasp")):
+            self.add_class(name, count, lambda _, i=i: 100 * i)
+
+    def test_image_train_fits_a_head_and_leaves_the_backbone_exact(self):
+        self.add_three_classes()
+        before = read_tensors(MODELS / "timm_mean" / "model.safetensors")
+        for precision in ("fp32", "int8"):
+            self.needs_precision(precision)
+            flags = [*FREEZE, "--precision", precision, "--out", precision]
+            (line,) = self.metrics(*flags)
+            self.assertEqual(line["test_accuracy"], 1)
+            self.assertEqual(self.files_in(precision), ["best", *OUTPUTS])
+            self.assertIn(
+                b"cross-validation on 24 training", self.content(f"{precision}/report.html")
+            )
+            after = read_tensors(self.folder / precision / "best" / "model.safetensors")
+            changed = [name for name in before if after[name] != before[name]]
+            self.assertEqual(changed, ["head.bias", "head.weight"])
+            self.assertIn("already finished", self.succeed(*flags, "--resume"))
+            self.check_refused("already holds a run", *flags)
+        self.assertIn("weighted classes", self.succeed(*FREEZE, "--class-weights", "balanced"))
+        self.assertIn("AdamW", self.succeed(*FREEZE, "--augment", "none"))
+
+    def test_image_train_fits_the_same_head_beside_a_damaged_image(self):
+        self.add_three_classes()
+        self.succeed(*FREEZE, "--out", "clean")
+        (self.folder / "data/bee/cut.png").write_bytes(self.content("data/bee/0.png")[:99])
+        process = self.start(*FREEZE)
+        _, errors = process.communicate()
+        self.assertEqual(process.returncode, 0, errors)
+        self.assertRegex(errors, r"\Aimage_train: skipped: .*cut.png.*\n\Z")
+        self.assertEqual(self.files_in("runs"), ["1"])
+        self.assertEqual(
+            self.content("runs/1/model.safetensors"), self.content("clean/model.safetensors")
+        )
+        self.check_refused("cut.png", *FREEZE, "--no-verify")
+
+    def test_image_train_resumes_with_the_recipe_that_it_started_with(self):
+        self.add_three_classes(4)
+        recipe = ["--epochs", 2, "--head-lr", 1e-4, "--class-weights", "1,2,3", "--drop-path", 0.1]
+        self.succeed(*FREEZE, *recipe, "--augment", "none", "--hue", 0.1, "--out", "new")
+        output = self.succeed(*FREEZE, "--out", "new", "--resume")
+        self.assertRegex(output, r"(?s)2 epochs.*0.0001 for the head.*weighted.*augment hue 0.1\n")
+        self.check_refused("epochs was 2", *FREEZE, "--out", "new", "--resume", "--epochs", 3)
+        self.check_refused(
+            "augmentation", *FREEZE, "--out", "new", "--resume", "--augment", "light"
+        )
+
+        # A checkpoint of 0.1.0 has no settings, and --freeze meant gradient steps.
+        self.succeed(*FREEZE, "--epochs", 5, "--crop-scale", 0.5, "--flip", 0.5, "--out", "old")
+        checkpoint = self.folder / "old/checkpoint.safetensors"
+        checkpoint.write_bytes(checkpoint.read_bytes().replace(b"settings", b"whatever"))
+        output = self.succeed(*FREEZE, "--out", "old", "--resume")
+        self.assertIn("crops of 0.5 to 1, flip 0.5\nresuming after 5 epochs", output)
 
     def test_image_train_resumes_to_the_same_bytes(self):
         self.add_class("a", 20, lambda x: 10 * x)
@@ -318,8 +375,6 @@ class Tests(ProgramTest):
             "--model",
             "facebook/dinov2-small",
             "--freeze",
-            "--epochs",
-            1,
             "--metrics",
             "metrics",
         ]

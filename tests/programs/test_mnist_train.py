@@ -54,6 +54,12 @@ class Tests(ProgramTest):
         self.assertNotIn("\nepoch", self.succeed(*flags, "--resume"))
         self.assertEqual(self.content("run/model.safetensors"), model)
 
+    def test_resuming_takes_what_the_flags_leave_unsaid_from_the_checkpoint(self):
+        self.succeed(*TUTORIAL, "--epochs", 1, "--depth", 2, "--shift", 1, "--out", "run")
+        output = self.succeed("--out", "run", "--resume")
+        self.assertRegex(output, r"(?s)width 16, depth 2.*1 epoch, batch 64, Adam 0.01.*resuming")
+        self.check_refused("lr was 0.01", "--out", "run", "--resume", "--lr", 0.1)
+
     def test_flags_override_the_config_which_overrides_the_preset(self):
         fields = {"embed_dim": 8, "depth": 2, "num_heads": 2, "mlp_ratio": 1, "patch_size": 16}
         config = {"num_classes": 10, "transformer_config": fields}

@@ -51,6 +51,21 @@ class Agreement {
               "the model", "other outputs for the same sample");
   }
 
+  void on(const char* what, const Json& own) {
+    if (ranks_.size() == 1) return;
+    std::vector<Json> all = gather(own);
+    for (std::size_t rank = 1; rank < all.size(); ++rank) {
+      std::vector<std::string> differences;
+      Json fields = all[0];
+      fields.update(all[rank]);
+      for (const auto& [name, value] : fields.items()) {
+        if (all[0][name] != all[rank][name])
+          differences.push_back(difference(name, all[0][name], all[rank][name], rank));
+      }
+      require(differences.empty(), "the ranks disagree on ", what, ": ", join(differences, "; "));
+    }
+  }
+
  private:
   std::vector<Json> gather(const Json& own) {
     std::vector<Json> all;
@@ -67,21 +82,6 @@ class Agreement {
       return difference(text(name, '[', at, ']'), first[at], other[at], rank);
     }
     return text(name, " is ", to_text(first), " on rank 0 and ", to_text(other), " on rank ", rank);
-  }
-
-  void on(const char* what, const Json& own) {
-    if (ranks_.size() == 1) return;
-    std::vector<Json> all = gather(own);
-    for (std::size_t rank = 1; rank < all.size(); ++rank) {
-      std::vector<std::string> differences;
-      Json fields = all[0];
-      fields.update(all[rank]);
-      for (const auto& [name, value] : fields.items()) {
-        if (all[0][name] != all[rank][name])
-          differences.push_back(difference(name, all[0][name], all[rank][name], rank));
-      }
-      require(differences.empty(), "the ranks disagree on ", what, ": ", join(differences, "; "));
-    }
   }
 
   void on_digest(double own, bool (*same)(double, double), const char* what, const char* how) {

@@ -5,10 +5,21 @@
 
 #include <string>
 
+#include "vit/train/fit.hpp"
 #include "vit/train/run_identity.hpp"
 #include "vit/train/run_state.hpp"
 
 namespace vit::detail {
+
+inline constexpr int kCheckpointFormat = 2;
+inline constexpr const char* kCheckpointKey = "vit.checkpoint";
+
+inline Json read_checkpoint_json(const SafetensorsFile& file) {
+  require(file.metadata().contains(kCheckpointKey), file.path(), " is not a checkpoint");
+  Json json = parse_json(file.metadata().at(kCheckpointKey), text(file.path()));
+  expect_format({json, text(file.path())}, kCheckpointFormat);
+  return json;
+}
 
 /// A data set, or null, and what stands for its samples if they have been read.
 struct KnownData {
@@ -20,7 +31,7 @@ class Checkpoint {
  public:
   /// `state` has not been trained or loaded yet.
   Checkpoint(Path path, Path history, const RunState& state, const Recipe& recipe,
-             const KnownData& train, const KnownData& validation)
+             const KnownData& train, const KnownData& validation, const Settings& settings)
       : path_(std::move(path)),
         archive_{std::move(history)},
         identity_{{"model", identity::describe(state.model)},
@@ -36,6 +47,7 @@ class Checkpoint {
       identity_["data"]["validation"] = identity::describe(*validation.data);
     if (train.contents) identity_["contents"]["train"] = to_json(*train.contents);
     if (validation.contents) identity_["contents"]["validation"] = to_json(*validation.contents);
+    if (!settings.empty()) identity_["settings"] = settings;
     identity_["dropout_digest"] = identity::dropout_digest(state.model, probe_);
     identity_["sample_digest"] = identity::digest(probe_);
     for (const Parameter& parameter : state.model.parameters())
@@ -56,10 +68,10 @@ class Checkpoint {
     const bool is_format_1 = as_at_start && archive_.bytes == 0 && state.first_comparable == 0 &&
                              state.task.name() == Classification::kName && state.ema == nullptr &&
                              run["recipe"]["patience"] == 0;
-    run["format_version"] = is_format_1 ? 1 : kFormat;
+    run["format_version"] = is_format_1 ? 1 : kCheckpointFormat;
 
     AtomicFile file(path_);
-    write_safetensors(file, tensors, {{kMetadataKey, to_text(run)}});
+    write_safetensors(file, tensors, {{kCheckpointKey, to_text(run)}});
     file.commit();
   }
 
@@ -67,10 +79,10 @@ class Checkpoint {
   /// the model stays as it was. False if its epochs were scored on another validation set.
   bool load(RunState& state) {
     SafetensorsFile file(path_);
-    require(file.metadata().contains(kMetadataKey), path_, " is not a checkpoint");
-    const Json json = parse_json(file.metadata().at(kMetadataKey), text(path_));
+    const Json json = read_checkpoint_json(file);
     const JsonValue run(json, text(path_));
-    expect_format(run, kFormat);
+    require(!run.has("head_fit"), "cannot resume ", path_,
+            ": it fits the head alone, and this run trains by gradient steps");
     expect_same_run(run);
     expect_same_start(run, file, state.model);
 
@@ -96,9 +108,6 @@ class Checkpoint {
   }
 
  private:
-  static constexpr int kFormat = 2;
-  static constexpr const char* kMetadataKey = "vit.checkpoint";
-
   static Json to_json(const identity::Contents& contents) {
     return {{"hash", text(contents.hash)}, {"digest", contents.digest}};
   }
@@ -131,17 +140,8 @@ class Checkpoint {
       model.erase("drop_path");
     }
 
-    for (const char* part : {"model", "recipe", "data"}) {
-      std::vector<std::string> changes;
-      const JsonValue saved = run[part];
-      for (const auto& [name, value] : now[part].items()) {
-        const Json was = saved.has(name) ? saved[name].json() : defaults[name];
-        if (was != value)
-          changes.push_back(text(name, " was ", to_text(was), " and is now ", to_text(value)));
-      }
-      require(changes.empty(), "cannot resume ", path_, ", whose ", part,
-              " was another: ", join(changes, "; "));
-    }
+    for (const char* part : {"model", "recipe", "data"})
+      identity::expect_same(path_, part, run[part], now[part], defaults);
     require(!run.has("frozen") || saved_as("frozen", frozen) || saved_as("frozen_at_start", frozen),
             "cannot resume ", path_, ", whose model was another: other parameters were frozen");
     const double rates = identity_["dropout_digest"];

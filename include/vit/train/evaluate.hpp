@@ -22,6 +22,26 @@ struct Stopped : Error {
   Stopped() : Error("stopped") {}
 };
 
+/// Throws `Stopped` on all ranks if the flag of one is raised. `stop` may be null.
+inline void stop_if_asked(const std::atomic<bool>* stop, Communicator& ranks) {
+  if (ranks.any(stop != nullptr && *stop ? 1 : 0) != 0) throw Stopped();
+}
+
+/// Runs work that does not involve the other ranks. If it throws on one rank, all throw.
+inline void fail_together(Communicator& ranks, FunctionRef<void()> work) {
+  std::exception_ptr error;
+  std::string reason;
+  try {
+    work();
+  } catch (const std::exception& caught) {
+    error = std::current_exception();
+    reason = text("rank ", ranks.rank(), ": ", caught.what());
+  }
+  const std::vector<std::string> reasons = ranks.gather(reason);
+  if (error) std::rethrow_exception(error);
+  for (const std::string& other : reasons) require(other.empty(), other);
+}
+
 /// Into how many slices to cut a batch, for one thread each to take through the whole model.
 /// A small model's ops are over in microseconds, too soon to share; a slice needs no hand-over
 /// until the update, and its activations stay in one core's cache. 1 leaves threading to the ops.
@@ -52,9 +72,7 @@ std::vector<Record> score_batches(
 
   std::vector<std::string> bytes(slices);
   std::atomic<bool> stopped = false;
-  std::exception_ptr error;
-  std::string reason;
-  try {
+  fail_together(ranks, [&] {
     run_parts(slices, [&](int slice) {
       const Range batches = Range{0, ceil_div(own.size(), batch_size)}.piece(slice, slices);
       for (Index batch = batches.begin; batch < batches.end; ++batch) {
@@ -68,15 +86,8 @@ std::vector<Record> score_batches(
                             records.size() * sizeof(Record));
       }
     });
-  } catch (const std::exception& caught) {
-    error = std::current_exception();
-    reason = caught.what();
-  }
-  const std::vector<std::string> reasons =
-      ranks.gather(error ? "rank " + text(ranks.rank(), ": ", reason) : "");
-  if (error) std::rethrow_exception(error);
-  for (const std::string& other : reasons) require(other.empty(), other);
-  if (ranks.any(stopped ? 1 : 0) != 0) throw Stopped();
+  });
+  stop_if_asked(&stopped, ranks);
 
   const std::string all = join(ranks.gather(join(bytes, "")), "");
   std::vector<Record> records(all.size() / sizeof(Record));

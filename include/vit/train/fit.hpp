@@ -10,6 +10,8 @@
 
 namespace vit {
 
+using Settings = std::map<std::string, double>;
+
 struct FitOptions {
   /// The folder for the checkpoint, the model and the report. If it is empty, nothing is saved.
   Path out{};
@@ -33,6 +35,9 @@ struct FitOptions {
   bool keep_best = false;
   /// More lines for the introduction and the report.
   Facts facts{};
+  /// What else the caller needs to set the run up again, such as its augmentation. The checkpoint
+  /// keeps it for `read_saved_run`.
+  Settings settings{};
 };
 
 struct FitResult {

@@ -28,20 +28,26 @@ class Progress {
 
   void line(const std::string& content) { write(content + '\n'); }
 
+  void introduce(const Facts& facts) {
+    for (const auto& [name, value] : facts) line(text(std::left, std::setw(7), name, ' ', value));
+  }
+
+  void saved(const Path& report) {
+    line(text("saved the model and ", utf8(report.filename()), " in ", utf8(report.parent_path())));
+  }
+
+  /// For a pass that is not an epoch.
+  void during(const char* work, Index done, Index all, double seconds) {
+    show_bar(text(work, ' ', bar(done, all)), static_cast<double>(done) / seconds, all - done);
+  }
+
   /// `so_far` has the averages of the `done` samples of this epoch.
   void during_epoch(const EpochMetrics& so_far, Index done) {
     if (!terminal_ || quiet_) return;
-    constexpr Index kCells = 10;
-    constexpr std::size_t kColumns = 79;  // a line that wraps cannot be overwritten
-    const Index filled = kCells * done / samples_;
-    const double speed = static_cast<double>(done) / so_far.seconds;
-    const Index left = (epochs_ - so_far.epoch + 1) * samples_ - done;
-    write(text(so_far.epoch, '/', epochs_, " [", std::string(filled, '#'),
-               std::string(kCells - filled, '.'), "] loss ", decimals(so_far.train_loss, 3),
-               task_.epoch_summary(so_far, false), "  ", with_commas(std::llround(speed)),
-               " images/s  ", duration(std::ceil(static_cast<double>(left) / speed)), " left")
-              .substr(0, kColumns));
-    bar_showing_ = true;
+    show_bar(text(so_far.epoch, '/', epochs_, ' ', bar(done, samples_), " loss ",
+                  decimals(so_far.train_loss, 3), task_.epoch_summary(so_far, false)),
+             static_cast<double>(done) / so_far.seconds,
+             (epochs_ - so_far.epoch + 1) * samples_ - done);
   }
 
   void after_epoch(const EpochMetrics& metrics, bool validating) {
@@ -53,6 +59,21 @@ class Progress {
   }
 
  private:
+  static std::string bar(Index done, Index all) {
+    constexpr Index kCells = 10;
+    const Index filled = kCells * done / all;
+    return text('[', std::string(filled, '#'), std::string(kCells - filled, '.'), ']');
+  }
+
+  void show_bar(const std::string& start, double images_a_second, Index images_left) {
+    if (!terminal_ || quiet_) return;
+    constexpr std::size_t kColumns = 79;  // a line that wraps cannot be overwritten
+    write(text(start, "  ", with_commas(std::llround(images_a_second)), " images/s  ",
+               duration(std::ceil(static_cast<double>(images_left) / images_a_second)), " left")
+              .substr(0, kColumns));
+    bar_showing_ = true;
+  }
+
   void write(const std::string& content) {
     if (quiet_) return;
     if (std::exchange(bar_showing_, false)) std::fputs("\r\x1b[K", stdout);

@@ -44,31 +44,31 @@ struct Recipe {
   /// If not 0, the run ends after so many epochs in a row that were no better than the best.
   int patience = 0;
 
-  /// Calls `visit(name, field)` for each field.
-  template <class Visit>
-  void for_each_field(const Visit& visit) const {
-    visit("epochs", epochs);
-    visit("batch_size", batch_size);
-    visit("accumulation_steps", accumulation_steps);
-    visit("optimizer", optimizer_name());
-    visit("lr", lr);
-    visit("weight_decay", weight_decay);
-    visit("schedule", schedule);
-    visit("warmup", warmup);
-    visit("min_lr", min_lr);
-    visit("layer_decay", layer_decay);
-    visit("clip_norm", clip_norm);
-    visit("label_smoothing", label_smoothing);
-    visit("class_weights", class_weights);
-    visit("beta1", beta1);
-    visit("beta2", beta2);
-    visit("eps", eps);
-    visit("seed", seed);
-    visit("mixup", mix.mixup);
-    visit("cutmix", mix.cutmix);
-    visit("head_lr", head_lr);
-    visit("ema", ema);
-    visit("patience", patience);
+  /// Calls `visit(name, field)` for each field of a recipe, const or not.
+  template <class Self, class Visit>
+  static void for_each_field(Self& recipe, const Visit& visit) {
+    visit("epochs", recipe.epochs);
+    visit("batch_size", recipe.batch_size);
+    visit("accumulation_steps", recipe.accumulation_steps);
+    visit("optimizer", recipe.optimizer);
+    visit("lr", recipe.lr);
+    visit("weight_decay", recipe.weight_decay);
+    visit("schedule", recipe.schedule);
+    visit("warmup", recipe.warmup);
+    visit("min_lr", recipe.min_lr);
+    visit("layer_decay", recipe.layer_decay);
+    visit("clip_norm", recipe.clip_norm);
+    visit("label_smoothing", recipe.label_smoothing);
+    visit("class_weights", recipe.class_weights);
+    visit("beta1", recipe.beta1);
+    visit("beta2", recipe.beta2);
+    visit("eps", recipe.eps);
+    visit("seed", recipe.seed);
+    visit("mixup", recipe.mix.mixup);
+    visit("cutmix", recipe.mix.cutmix);
+    visit("head_lr", recipe.head_lr);
+    visit("ema", recipe.ema);
+    visit("patience", recipe.patience);
   }
 
   const char* optimizer_name() const { return optimizer == OptimizerKind::adam ? "Adam" : "AdamW"; }

@@ -242,8 +242,7 @@ class Run {
   Facts facts() const { return run_facts(model_, text(recipe_), train_, test_, options_, ranks_); }
 
   void introduce() {
-    for (const auto& [name, value] : facts())
-      progress_.line(text(std::left, std::setw(7), name, ' ', value));
+    progress_.introduce(facts());
     if (!state_.history.empty() || state_.updates > 0) {
       progress_.line(text("resuming after ", state_.history.size(), " epochs and ", state_.updates,
                           " updates"));

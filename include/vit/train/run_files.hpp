@@ -21,7 +21,8 @@ class RunFiles {
       folder_.emplace(options_.numbered ? new_run_folder(options_.out) : options_.out,
                       options_.resume);
       checkpoint_.emplace(folder_->checkpoint(), folder_->history(), state_, recipe, train,
-                          options_.keep_best || recipe.patience > 0 ? test : KnownData{});
+                          options_.keep_best || recipe.patience > 0 ? test : KnownData{},
+                          options_.settings);
     }
     const bool comparable = !has_checkpoint() || checkpoint_->load(state_);
     if (!options_.metrics.empty()) metrics_.emplace(options_.metrics, state_.history);
@@ -51,8 +52,7 @@ class RunFiles {
     save_model(folder_->path());
     const Ema::Applied averaged(state_.ema);
     write_file(folder_->report(), report());
-    progress_.line(text("saved the model and ", utf8(folder_->report().filename()), " in ",
-                        utf8(folder_->path())));
+    progress_.saved(folder_->report());
   }
 
  private:

@@ -32,6 +32,8 @@ inline Path new_run_folder(const Path& parent) {
 /// The folder that a run writes to, held against other processes while this object lives.
 class RunFolder {
  public:
+  static constexpr const char* kCheckpoint = "checkpoint.safetensors";
+
   RunFolder(Path folder, bool resume) : folder_(std::move(folder)) {
     create_folder(folder_);
     lock_ = os::open(folder_ / ".lock", "a");
@@ -42,8 +44,8 @@ class RunFolder {
       require(resume, folder_, " already holds a run; resume it, or choose another folder");
     } else {
       // A run writes its checkpoint first, so these are not from an earlier try at this one.
-      for (const Path& file :
-           {folder_ / kWeightsFile, folder_ / kConfigFile, report(), best(), history()}) {
+      for (const Path& file : {folder_ / kWeightsFile, folder_ / kConfigFile, report(), best(),
+                               history(), embeddings()}) {
         require(!std::filesystem::exists(file), folder_, " already holds a ", utf8(file.filename()),
                 ", and no checkpoint to resume; choose another folder");
       }
@@ -53,7 +55,8 @@ class RunFolder {
   }
 
   const Path& path() const { return folder_; }
-  Path checkpoint() const { return folder_ / "checkpoint.safetensors"; }
+  Path checkpoint() const { return folder_ / kCheckpoint; }
+  Path embeddings() const { return folder_ / "checkpoint.embeddings"; }
   Path history() const { return folder_ / "checkpoint.history.jsonl"; }
   Path report() const { return folder_ / "report.html"; }
   Path best() const { return folder_ / "best"; }

@@ -33,7 +33,8 @@ inline Json describe(const Layer& model) {
 
 inline Json describe(const Task& task, const Recipe& recipe) {
   Json json = {{"task", task.name()}};
-  recipe.for_each_field([&](const char* name, const auto& value) { json[name] = value; });
+  Recipe::for_each_field(recipe, [&](const char* name, const auto& value) { json[name] = value; });
+  json["optimizer"] = recipe.optimizer_name();
   return json;
 }
 
@@ -43,6 +44,20 @@ inline Json describe(const Dataset& data) {
   return {{"samples", data.size()},
           {"shape", text(data.sample_shape())},
           {"hash_of_labels", hash.bits}};
+}
+
+/// Throws unless a checkpoint's `part` has all the values of `now`. `defaults` has those of the
+/// fields that the file leaves out.
+inline void expect_same(const Path& checkpoint, const char* part, const JsonValue& saved,
+                        const Json& now, const Json& defaults) {
+  std::vector<std::string> changes;
+  for (const auto& [name, value] : now.items()) {
+    const Json was = saved.has(name) ? saved[name].json() : defaults.value(name, Json());
+    if (was != value)
+      changes.push_back(text(name, " was ", to_text(was), " and is now ", to_text(value)));
+  }
+  require(changes.empty(), "cannot resume ", checkpoint, ", whose ", part,
+          " was another: ", join(changes, "; "));
 }
 
 /// A few samples, augmented: the first ones, or with `spread` from all over the set.

@@ -16,6 +16,15 @@ inline std::set<std::string> frozen_names(const Layer& model) {
   return names;
 }
 
+/// Gives every rank the values that rank 0 has.
+inline void broadcast(const NamedTensors& tensors, Communicator& ranks) {
+  for (const auto& [name, tensor] : tensors) {
+    const Tensor on_host = tensor.to(Device::cpu());
+    ranks.broadcast(std::as_writable_bytes(on_host.values()));
+    tensor.copy_from(on_host);
+  }
+}
+
 /// All that changes as a run goes on: what a checkpoint keeps, and what rank 0 gives the others.
 struct RunState {
   Layer& model;
@@ -131,11 +140,7 @@ struct RunState {
     };
     const Json first = parse_json(of_rank_0(to_text(as_json(history.size()))), "rank 0");
     read_json({first, "rank 0"}, from_lines(of_rank_0(to_lines(history)), "rank 0"));
-    for (const auto& [name, tensor] : tensors()) {
-      const Tensor on_host = tensor.to(Device::cpu());
-      ranks.broadcast(std::as_writable_bytes(on_host.values()));
-      tensor.copy_from(on_host);
-    }
+    broadcast(tensors(), ranks);
   }
 
  private:
