@@ -99,6 +99,7 @@ class Checkpoint {
     }
     if (identity_["contents"].empty())
       identity_["contents"] = json.value("contents", Json::object());
+    if (run.has("settings")) identity_["settings"] = json["settings"];  // as the run was started
     identity_["model"].update(json["model"]);
     identity_["start_digests"] = json.value("start_digests", Json::object());
     identity_["frozen_at_start"] = json.value("frozen_at_start", identity_["frozen_at_start"]);
