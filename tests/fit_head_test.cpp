@@ -126,12 +126,11 @@ TEST_CASE("a head is fitted to float targets, whatever their units") {
   CHECK(evaluate(head, task, Subset(data, 40, 60)).loss < 1e-3);  // the mean would score 2
 }
 
-TEST_CASE("fit_head reads a sample once, and spilling changes nothing", "[device]") {
+TEST_CASE("fit_head reads a sample once, and spilling changes nothing") {
   const TensorDataset data = small_dataset(300);
   const TemporaryFolder folder;
   const auto fitted = [&](std::size_t memory) {
     VisionTransformer model = backbone();
-    place(model);
     const Counted counted(data);
     fit_head(model, counted, {.memory_bytes = memory, .spill_folder = folder.path()});
     CHECK(counted.reads < 350);                                    // and a few for the checks
@@ -146,6 +145,14 @@ TEST_CASE("fit_head reads a sample once, and spilling changes nothing", "[device
   CHECK_FAILS(fit_head(model, data, {.memory_bytes = 0, .spill_folder = folder / "absent"}),
               "cannot write");
   CHECK_FAILS(fit_head(model, data, {.l2 = 0}), "l2 must be positive");
+}
+
+TEST_CASE("a weak penalty lets a head learn a few samples by heart", "[device]") {
+  const TensorDataset data = small_dataset(6);
+  VisionTransformer model = backbone();
+  place(model);
+  fit_head(model, data, {.l2 = 1e-6});
+  CHECK(evaluate(model, data).loss < 0.2);  // a guess has 1.6
 }
 
 TEST_CASE("a head's run goes on from its embeddings, and only with the same backbone") {

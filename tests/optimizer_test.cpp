@@ -200,6 +200,18 @@ TEST_CASE("a frozen beginning saves nothing, and changes no other gradient") {
   CHECK_FAILS(model.block(2), "block 2 is out of range; there are 2");
 }
 
+TEST_CASE("a moving average wraps an optimizer, and gives the weights back after an error") {
+  const Parameter weight(Tensor::full({3}, 10));
+  Adam adam({weight}, {.lr = 1});
+  Ema ema(adam, 0.99);
+  weight.grad().copy_from(Tensor::full({3}, 1));
+  ema.step();  // to 9, with a decay of 0
+  ema.step();  // to 8, with one of 0.1
+  ema.with_average([&] { check_close(weight, Doubles(3, 8.1), 10); });
+  CHECK_FAILS(ema.with_average([] { fail("disk full"); }), "disk full");
+  check_close(weight, Doubles(3, 8), 10);
+}
+
 TEST_CASE("a guard that is not finite blocks the update") {
   const Slope slope;
   AdamW optimizer({slope.parameter});

@@ -37,8 +37,8 @@ class Ema {
     });
   }
 
-  /// Exchanges the weights and their averages. Swap back before the next step.
-  void swap() {
+  /// Swaps the weights and their averages. Swap them back before the next step.
+  void exchange() {
     for_each_piece([](const Tensor& weights, const Tensor& average) {
       const Tensor before = weights.clone();
       weights.copy_from(average);
@@ -49,21 +49,17 @@ class Ema {
     }
   }
 
-  /// While it lives, the model has the averaged weights. With a null `ema` it does nothing.
-  class Applied {
-   public:
-    explicit Applied(Ema* ema) : ema_(ema) {
-      if (ema_ != nullptr) ema_->swap();
+  /// Runs `work` while the model has the averaged weights.
+  void with_average(FunctionRef<void()> work) {
+    exchange();
+    try {
+      work();
+    } catch (...) {
+      exchange();
+      throw;
     }
-    ~Applied() {
-      if (ema_ != nullptr) ema_->swap();
-    }
-    Applied(const Applied&) = delete;
-    Applied& operator=(const Applied&) = delete;
-
-   private:
-    Ema* ema_;
-  };
+    exchange();
+  }
 
   struct Average {
     Parameter parameter;

@@ -41,7 +41,7 @@ class Run {
       }
       if (test_ != nullptr && !result_.test) result_.test = evaluate();
       conclude();
-      if (ema_) ema_->swap();  // the caller gets the model that was saved
+      if (ema_) ema_->exchange();  // the caller gets the model that was saved
     } catch (const Stopped&) {
       expect_finite_weights();
       files_.save_checkpoint();
@@ -211,8 +211,9 @@ class Run {
   Evaluation evaluate() {
     Evaluation evaluation;
     try {
-      const Ema::Applied averaged(ema_.get());
-      evaluation = task_.evaluate(model_, *test_, {recipe_.batch_size, &ranks_, options_.stop});
+      state_.with_scored_model([&] {
+        evaluation = task_.evaluate(model_, *test_, {recipe_.batch_size, &ranks_, options_.stop});
+      });
     } catch (const Stopped&) {
       throw;
     } catch (...) {

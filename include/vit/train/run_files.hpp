@@ -49,9 +49,10 @@ class RunFiles {
 
   void save_results(FunctionRef<std::string()> report) const {
     if (!folder_) return;
-    save_model(folder_->path());
-    const Ema::Applied averaged(state_.ema);
-    write_file(folder_->report(), report());
+    state_.with_scored_model([&] {
+      save_model(folder_->path());
+      write_file(folder_->report(), report());
+    });
     progress_.saved(folder_->report());
   }
 
@@ -74,11 +75,10 @@ class RunFiles {
   /// The model must be that of the history's last epoch.
   void save_if_best() const {
     if (folder_ && options_.keep_best && state_.best && *state_.best + 1 == state_.history.size())
-      save_model(best());
+      state_.with_scored_model([&] { save_model(best()); });
   }
 
   void save_model(const Path& folder) const {
-    const Ema::Applied averaged(state_.ema);
     if (const ImageModel* whole = state_.model.image_model()) return whole->save(folder);
     create_folder(folder);
     save_weights(state_.model, folder / kWeightsFile);

@@ -59,6 +59,11 @@ struct RunState {
     return std::ssize(history) >= recipe.epochs || is_out_of_patience(recipe);
   }
 
+  /// Runs `work` on the model that is scored and saved: with a moving average, that.
+  void with_scored_model(FunctionRef<void()> work) const {
+    ema != nullptr ? ema->with_average(work) : work();
+  }
+
   /// The weights, their averages and Adam's moments themselves, not copies.
   NamedTensors tensors() const {
     const auto& entries = optimizer.flat().entries();
