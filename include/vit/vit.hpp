@@ -29,7 +29,9 @@
 #include "vit/nn/weights.hpp"
 #include "vit/optim/clip.hpp"
 #include "vit/optim/optimizer.hpp"
+#include "vit/train/fit_head.hpp"
 #include "vit/train/run_folder.hpp"
+#include "vit/train/saved_run.hpp"
 #include "vit/train/trainer.hpp"
 
 namespace vit::detail {

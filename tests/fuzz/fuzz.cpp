@@ -14,6 +14,7 @@
 #include "../../examples/common/labels.hpp"
 #include "../support/format_1_run.hpp"
 #include "json_mutator.hpp"
+#include "vit/train/head/embedding_store.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the name is libFuzzer's
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t most);
@@ -161,6 +162,12 @@ void checkpoint(std::string_view bytes) {
   AtomicFile file("run/checkpoint.safetensors");
   write_safetensors(file, tensors, {{"vit.checkpoint", std::string(bytes)}});
   file.commit();
+  may_fail([&] { read_saved_run("run"); });
+  may_fail([&] {
+    test::Format1Run run;
+    HeadTrainer(run.model).fit(run.data, {.out = "run", .resume = true, .quiet = true});
+  });
+  may_fail([&] { detail::EmbeddingStore(4, 0, {}, as_file("embeddings", bytes)); });
   test::Format1Run().fit({.out = "run", .resume = true, .quiet = true});
 }
 

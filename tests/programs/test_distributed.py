@@ -12,7 +12,7 @@ from pathlib import Path
 
 ALL_CARDS = os.environ.get("CUDA_VISIBLE_DEVICES")  # before support hides them
 
-from support import BUILD, SAMPLE, TUTORIAL, ProgramTest, read_tensors, write_png  # noqa: E402
+from support import BUILD, MODELS, SAMPLE, TUTORIAL, ProgramTest, read_tensors, write_png  # noqa: E402
 
 MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -258,6 +258,20 @@ class Tests(ProgramTest):
         other = [*program, "--model", "other", "--eval-only", "--distributed"]
         errors = self.errors_of(self.launch([*scoring, "--distributed"], other), "image_train: ")
         self.assertIn("the ranks disagree on the model: rank 1 has other outputs", errors[-1])
+
+    def test_ranks_fit_the_head_that_one_process_fits(self):
+        for i in range(22):
+            colour = (120, 9 * i, 100) if i % 2 else (100, 9 * i, 120)
+            write_png(self.folder / "data" / f"class {i % 2}" / f"{i}.png", 20 * [20 * colour])
+        program = [BUILD / "examples" / "image_train", "--data", "data", "--threads", 1]
+        program += ["--model", MODELS / "timm_mean", "--freeze", "--distributed"]
+        heads = []
+        for ranks in (1, 3):
+            self.finish(*ranks * [[*program, "--out", ranks]])
+            heads.append(read_tensors(self.folder / f"{ranks}/model.safetensors")["head.weight"])
+        for alone, shared in zip(*heads, strict=True):
+            self.assertAlmostEqual(alone, shared, delta=0.02 * max(map(abs, heads[0])))
+        self.assertIn("already finished", self.finish(*2 * [[*program, "--out", 3, "--resume"]]))
 
     def test_the_benchmark_counts_its_ranks(self):
         self.needs_full_speed()
