@@ -27,6 +27,9 @@ VIT_API ReducedImage decode(std::string_view bytes, SizeNeeded size_needed, Pixe
 /// Whether this build has a decoder for the kind.
 VIT_API bool can_decode(ImageKind kind);
 
+/// "libjpeg-turbo" or "stb_image". Their pixels differ slightly.
+VIT_API std::string jpeg_decoder();
+
 /// As `decode_image`, for an image that will be shrunk. With libjpeg-turbo, a JPEG comes at 1/2,
 /// 1/4 or 1/8 of its size if that leaves twice the size needed.
 inline ReducedImage decode_reduced(std::string_view bytes, SizeNeeded size_needed,
@@ -86,6 +89,11 @@ inline void append_to_string(void* to, void* bytes, int count) {
 }  // namespace detail
 
 VIT_API bool can_decode(ImageKind kind) { return detail::decoder_of(kind) != nullptr; }
+
+VIT_API std::string jpeg_decoder() {
+  return detail::decoder_of(ImageKind::jpeg) == detail::decode_with_stb ? "stb_image"
+                                                                        : "libjpeg-turbo";
+}
 
 VIT_API ReducedImage detail::decode(std::string_view bytes, SizeNeeded size_needed,
                                     PixelFormat format, const std::string& source) {

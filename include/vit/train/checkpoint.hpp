@@ -48,6 +48,7 @@ class Checkpoint {
     if (train.contents) identity_["contents"]["train"] = to_json(*train.contents);
     if (validation.contents) identity_["contents"]["validation"] = to_json(*validation.contents);
     if (!settings.empty()) identity_["settings"] = settings;
+    if (train.data->streams()) identity_["jpeg_decoder"] = jpeg_decoder();
     identity_["dropout_digest"] = identity::dropout_digest(state.model, probe_);
     identity_["sample_digest"] = identity::digest(probe_);
     for (const Parameter& parameter : state.model.parameters())
@@ -113,6 +114,15 @@ class Checkpoint {
     return {{"hash", text(contents.hash)}, {"digest", contents.digest}};
   }
 
+  /// Whether a digest of the samples, or of the outputs for them, is the saved one. Another JPEG
+  /// decoder moves it by a few hundredths, where other images move it by about 1.
+  bool same_digest(const JsonValue& run, double saved, double now,
+                   bool (*same)(double, double)) const {
+    const auto decoder = run.value_or<std::string>("jpeg_decoder", "stb_image");
+    if (identity_.value("jpeg_decoder", decoder) == decoder) return same(saved, now);
+    return std::abs(saved - now) < 0.15;
+  }
+
   /// True also if the file does not say.
   bool same_contents(const JsonValue& run, const char* which) const {
     if (!run.has("contents") || !run["contents"].has(which) ||
@@ -121,7 +131,7 @@ class Checkpoint {
     const JsonValue saved = run["contents"][which];
     const Json& now = identity_["contents"][which];
     return saved["hash"].json() == now["hash"] &&
-           identity::same_samples(saved["digest"].as<double>(), now["digest"]);
+           same_digest(run, saved["digest"].as<double>(), now["digest"], identity::same_samples);
   }
 
   void expect_same_run(const JsonValue& run) const {
@@ -148,7 +158,8 @@ class Checkpoint {
     const double rates = identity_["dropout_digest"];
     require(run.value_or("dropout_digest", rates) == rates, "cannot resume ", path_,
             ", whose model was another: its dropout rates have changed");
-    require(identity::same_samples(run["sample_digest"].as<double>(), identity_["sample_digest"]) &&
+    require(same_digest(run, run["sample_digest"].as<double>(), identity_["sample_digest"],
+                        identity::same_samples) &&
                 same_contents(run, "train"),
             "cannot resume ", path_,
             ", whose data was another: the pixels or their augmentation have changed");
@@ -188,8 +199,8 @@ class Checkpoint {
     }
     file.read_into(state.tensors());
     require(
-        identity::same_outputs(run["output_digest"].as<double>(),
-                               identity::output_digest(state.model, probe_)),
+        same_digest(run, run["output_digest"].as<double>(),
+                    identity::output_digest(state.model, probe_), identity::same_outputs),
         "cannot resume ", path_,
         ", which is damaged, or whose model was another: the same weights now give other outputs");
   }
