@@ -58,6 +58,19 @@ class Dataset {
   Index checked(Index index) const { return checked_index("Dataset: sample", index, size()); }
 };
 
+/// The targets of all samples, [N, ...], with no need to read the samples themselves.
+inline Tensor all_targets(const Dataset& data) {
+  const std::optional<Shape> shape = data.target_shape();
+  if (!shape) fail("Dataset: this one has no targets");
+  Tensor targets = Tensor::empty(shape->stacked(data.size()));
+  const std::span<float> values = targets.values();
+  for (Index i = 0; i < data.size(); ++i) {
+    Random random(RandomKey{}[i]);
+    data.read_target(i, random, values.subspan(i * shape->elements(), shape->elements()));
+  }
+  return targets;
+}
+
 /// Samples [N, ...] that are already in memory, with labels [N] or float targets [N, ...].
 class TensorDataset : public Dataset {
  public:

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "vit/core/hash.hpp"
 #include "vit/data/dataset.hpp"
 #include "vit/data/labelled_images.hpp"
 #include "vit/image/compose.hpp"
@@ -35,6 +36,10 @@ class ImageDataset : public Dataset {
   ImageDataset(LabelledImages images, Compose transform)
       : images_(std::move(images)), transform_(std::move(transform)) {
     require(images_.size() > 0, "ImageDataset: there are no images");
+    for (const LabelledImages::Item& item : images_.items) {
+      require(item.target.size() == targets(), "ImageDataset: ", item.name, " has ",
+              item.target.size(), " targets, and the first image ", targets());
+    }
     Random random(RandomKey{});
     shape_ = shape_of(pixels(images_.items.front(), random));
   }
@@ -47,7 +52,18 @@ class ImageDataset : public Dataset {
   bool streams() const override { return true; }
 
   std::optional<std::uint64_t> content_hash(Index index) const override {
-    return images_.items[checked(index)].content_hash;
+    const LabelledImages::Item& item = images_.items[checked(index)];
+    if (!item.content_hash || targets() == 0) return item.content_hash;
+    return RandomKey{*item.content_hash}[hash_bytes(item.target.data(), targets() * sizeof(float))]
+        .bits;
+  }
+
+  std::optional<Shape> target_shape() const override {
+    return targets() == 0 ? std::nullopt : std::optional(Shape{static_cast<Index>(targets())});
+  }
+
+  void read_target(Index index, Random& /*random*/, std::span<float> target) const override {
+    std::ranges::copy(images_.items[checked(index)].target, target.begin());
   }
 
   VIT_API std::optional<Preprocessing> preprocessing(
@@ -62,6 +78,8 @@ class ImageDataset : public Dataset {
   }
 
  private:
+  std::size_t targets() const { return images_.items.front().target.size(); }
+
   static Shape shape_of(const Image& image) {
     return {image.channels(), image.height(), image.width()};
   }

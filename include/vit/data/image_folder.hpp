@@ -36,6 +36,8 @@ struct ImageSetOptions {
   bool group_duplicates = true;
   /// Lets an `ImageDataset` decode a large JPEG only as finely as its transform needs.
   bool reduce_jpegs = true;
+  /// What a table's cells are. Without it, they must leave no doubt.
+  std::optional<TaskKind> task{};
 };
 
 struct ImageSet {
@@ -45,6 +47,8 @@ struct ImageSet {
   Path validation_source{};
   bool is_cifar = false;
   Skipped skipped{};
+  TaskKind task = TaskKind::classification;
+  std::string validation_split{};  ///< of a table to score, if that is not all its rows
 };
 
 /// Reads a folder a class, in the order of their names: under `train/` and `val/` (or `valid/`,
@@ -60,29 +64,44 @@ VIT_API ImageSet load_images_to_score(const Path& folder, const ImageSetOptions&
 #ifdef VIT_DEFINE_IO
 namespace detail {
 
-/// Reads each file once, to hash it and perhaps to decode it. Those that fail are left out.
-inline std::vector<LabelledImages::Item> read_items(const std::vector<Path>& files,
-                                                    const Path& tree,
-                                                    const ImageSetOptions& options,
-                                                    Skipped& skipped) {
-  std::vector<LabelledImages::Item> items(files.size());
-  std::vector<std::string> errors(files.size());
+struct ItemOrError {
+  LabelledImages::Item item{};  // with no name yet
+  std::string error{};
+};
+
+/// Reads each file once, to hash it and perhaps to decode it.
+inline std::vector<ItemOrError> try_items(const std::vector<Path>& files,
+                                          const ImageSetOptions& options) {
+  std::vector<ItemOrError> all(files.size());
   parallel_each(std::ssize(files), [&](Index i) {
     try {
       const std::string bytes = read_file(files[i], kMostImageFileBytes);
       const auto smallest = [](ImageSize /*whole*/) { return ImageSize(1); };
       if (options.verify) decode_reduced(bytes, smallest, PixelFormat::rgb, text(files[i]));
       const ImageFileLoader load{files[i].native(), options.format};
-      items[i] = {utf8(files[i].lexically_relative(tree)), 0, load, hash_bytes(bytes)};
-      if (!options.reduce_jpegs) items[i].load = [load] { return load(); };
+      all[i].item = {"", 0, load, hash_bytes(bytes)};
+      if (!options.reduce_jpegs) all[i].item.load = [load] { return load(); };
     } catch (const Error& error) {
-      errors[i] = error.what();
+      all[i].error = error.what();
     }
   });
-  for (std::string& error : errors) {
-    if (!error.empty()) skipped.unreadable.push_back(std::move(error));
+  return all;
+}
+
+/// Those of `try_items` that can be used, named by their paths in `tree`.
+inline std::vector<LabelledImages::Item> read_items(const std::vector<Path>& files,
+                                                    const Path& tree,
+                                                    const ImageSetOptions& options,
+                                                    Skipped& skipped) {
+  std::vector<ItemOrError> all = try_items(files, options);
+  std::vector<LabelledImages::Item> items;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].error.empty()) {
+      items.emplace_back(std::move(all[i].item)).name = utf8(files[i].lexically_relative(tree));
+    } else {
+      skipped.unreadable.push_back(std::move(all[i].error));
+    }
   }
-  std::erase_if(items, [](const LabelledImages::Item& item) { return !item.content_hash; });
   return items;
 }
 
@@ -153,6 +172,28 @@ inline void hold_out(ImageSet& set, const ImageSetOptions& options) {
     set.validation = set.train.split_off(options.validation_share, false);
 }
 
+inline void expect_validation_share(double share) {
+  require(share >= 0 && share < 1, "the validation share must be from 0 to below 1, not ", share);
+}
+
+/// Leaves no image on both sides. `own_split` names the data's own validation images, if it has
+/// any.
+inline void separate_validation(ImageSet& set, const ImageSetOptions& options,
+                                const char* own_split) {
+  if (own_split != nullptr) drop_duplicates(set, set.train.items);
+  if (own_split == nullptr && options.validation_share != 0) hold_out(set, options);
+
+  if (set.validation.size() > 0 || options.validation_share == 0) return;
+  require(
+      set.skipped.duplicates.empty(), "nothing is left to validate on: each validation image of ",
+      set.validation_source, " is a duplicate of a training image",
+      own_split ? text("; remove ", own_split, " to hold out a share of the training images") : "");
+  require(
+      set.task != TaskKind::classification || set.train.size() == std::ssize(set.train.class_names),
+      "nothing is left to validate on: without the duplicates, no class in ", set.validation_source,
+      " has two images");
+}
+
 /// The images beside the split `scored` that a model may have been trained on: those in train/, or
 /// else in all folders that are not held out. They can be many, so it reads only the files that
 /// have the size of a scored one.
@@ -193,8 +234,7 @@ VIT_API std::vector<Path> find_images(const Path& folder, Skipped& skipped) {
 
 VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& options) {
   using namespace detail;
-  const double share = options.validation_share;
-  require(share >= 0 && share < 1, "the validation share must be from 0 to below 1, not ", share);
+  expect_validation_share(options.validation_share);
   ImageSet set;
   std::optional<Path> validation;
   if (const std::optional<Path> cifar = find_cifar(folder)) {
@@ -219,17 +259,7 @@ VIT_API ImageSet load_image_set(const Path& folder, const ImageSetOptions& optio
                                             *validation, ", give the former as the data"));
     }
   }
-  if (validation) drop_duplicates(set, set.train.items);
-  if (!validation && share != 0) hold_out(set, options);
-
-  if (set.validation.size() > 0 || share == 0) return set;
-  require(set.skipped.duplicates.empty(),
-          "nothing is left to validate on: each validation image of ", set.validation_source,
-          " is a duplicate of a training image",
-          validation ? "; remove that folder to hold out a share of the training images" : "");
-  require(set.train.size() == std::ssize(set.train.class_names),
-          "nothing is left to validate on: without the duplicates, no class in ",
-          set.validation_source, " has two images");
+  separate_validation(set, options, validation ? "that folder" : nullptr);
   return set;
 }
 

@@ -8,18 +8,28 @@
 #include <string>
 #include <vector>
 
+#include "vit/core/named_enum.hpp"
 #include "vit/core/random.hpp"
 #include "vit/image/image.hpp"
 
 namespace vit {
 
-/// Images of any sizes with their classes. Each is loaded when it is asked for.
+/// What is known of each image: its class, its tags, or numbers.
+enum class TaskKind : std::uint8_t { classification, multi_label, regression };
+constexpr std::array<std::string_view, 3> names_of(TaskKind /*type*/) {
+  return {"classification", "multi-label", "regression"};
+}
+
+/// Images of any sizes with their classes or targets. Each is loaded when it is asked for.
 struct LabelledImages {
   struct Item {
     std::string name;  ///< for messages, and to decide its side of a split
     std::int32_t label;
     std::function<Image()> load;
     std::optional<std::uint64_t> content_hash{};  ///< `hash_bytes` of its file, if it has one
+    /// A value for each of `class_names`, for `MultiLabel` or `Regression`. The label then only
+    /// says which images `split_off` takes its share of together.
+    std::vector<float> target{};
   };
 
   std::vector<Item> items{};
@@ -27,18 +37,27 @@ struct LabelledImages {
 
   Index size() const { return std::ssize(items); }
 
-  /// The same images, with the labels that their classes have among `names`.
+  /// The same images, with the labels that their classes have among `names`. Targets are put in
+  /// that order, with 0 for a name that is new.
   LabelledImages relabelled(const std::vector<std::string>& names, std::string_view whose) const {
     std::map<std::string_view, std::vector<std::int32_t>> labels;
     for (std::int32_t label = 0; label < std::ssize(names); ++label)
       labels[names[label]].push_back(label);
     LabelledImages result{items, names};
-    for (Item& item : result.items) {
-      const std::string& name = class_names[class_of(item)];
+    const auto new_label = [&](Index old) {
+      const std::string& name = class_names.at(old);
       const std::vector<std::int32_t>& found = labels[name];
       require(!found.empty(), "the class \"", name, "\" is not among ", whose);
       require(found.size() == 1, "the class \"", name, "\" is more than once among ", whose);
-      item.label = found.front();
+      return found.front();
+    };
+    for (Item& item : result.items) {
+      item.label = new_label(class_of(item));
+      if (item.target.empty()) continue;
+      const std::vector<float> old = std::exchange(item.target, std::vector<float>(names.size()));
+      for (Index k = 0; k < std::ssize(old); ++k) {
+        if (old[k] != 0) item.target[new_label(k)] = old[k];
+      }
     }
     return result;
   }
