@@ -42,15 +42,13 @@ inline std::string class_table(const Report& report, const Evaluation& evaluatio
 
 inline std::string worst_mistakes(const Report& report, const Evaluation& evaluation) {
   std::string figures;
-  for (const Index index : evaluation.worst_mistakes(24)) {
+  for (const Index index : evaluation.worst_mistakes(kMistakesShown)) {
     const Prediction& wrong = evaluation.predictions[index];
-    figures += report.figure(
-        *report.test, index,
-        text("<b>", report.class_name(wrong.label), "</b>, taken for ",
-             report.class_name(wrong.predicted), " at ", percent(wrong.confidence, 0)));
+    figures += report.mistake(
+        index, text("<b>", report.class_name(wrong.label), "</b>, taken for ",
+                    report.class_name(wrong.predicted), " at ", percent(wrong.confidence, 0)));
   }
-  return "<h2>Worst mistakes</h2><p>" +
-         (figures.empty() ? "None.</p>" : "The wrong answers with the highest loss.</p>" + figures);
+  return mistakes_section("The wrong answers with the highest loss.", figures);
 }
 
 }  // namespace vit::detail

@@ -25,6 +25,27 @@ inline double tick_step(double span) {
   return 10 * power;
 }
 
+/// Round ticks that cover `least` to `most`, and at least `least_span`.
+struct Axis {
+  Axis(double least, double most, double least_span)
+      : step(tick_step(std::max(most - least, least_span))),
+        low(std::floor(least / step) * step),
+        ticks(std::max(static_cast<int>(std::ceil((most - low) / step)), 1)) {}
+
+  double tick(int index) const { return (std::round(low / step) + index) * step; }
+  double share(double value) const { return (value - low) / (ticks * step); }
+
+  double step;
+  double low;
+  int ticks;
+};
+
+template <class Content>
+std::string label(double x, double y, const std::string& style, const Content& content) {
+  return text("<text x='", x, "' y='", y, "' class='", style, "'>", escape(text(content)),
+              "</text>");
+}
+
 }  // namespace detail
 
 /// An SVG chart of finite values. The page styles it: series i has the class "si".
@@ -43,23 +64,15 @@ inline std::string line_chart(const std::string& title, const std::string& x_nam
   }
   if (values.empty()) return "";
   const auto [least, most] = std::minmax_element(values.begin(), values.end());
-  const double step =
-      detail::tick_step(std::max(*most - *least, 1e-3 * std::max(std::abs(*most), 1.0)));
-  const double low = std::floor(*least / step) * step;
-  const int ticks = std::max(static_cast<int>(std::ceil((*most - low) / step)), 1);
+  const detail::Axis axis(*least, *most, 1e-3 * std::max(std::abs(*most), 1.0));
   const auto x = [&](double at) { return kLeft + (kRight - kLeft) * (at - 0.5) / count; };
-  const auto y = [&](double value) {
-    return kBottom - (kBottom - kTop) * (value - low) / (ticks * step);
-  };
-  const auto label = [](double at_x, double at_y, const std::string& style, const auto& content) {
-    return text("<text x='", at_x, "' y='", at_y, "' class='", style, "'>", escape(text(content)),
-                "</text>");
-  };
+  const auto y = [&](double value) { return kBottom - (kBottom - kTop) * axis.share(value); };
+  using detail::label;
 
   std::string svg = "<svg viewBox='0 0 460 290' role='img'>" + label(kLeft, 16, "title", title) +
                     label((kLeft + kRight) / 2, 286, "middle", x_name);
-  for (int tick = 0; tick <= ticks; ++tick) {
-    const double value = low + tick * step;
+  for (int tick = 0; tick <= axis.ticks; ++tick) {
+    const double value = axis.tick(tick);
     svg += text("<path class='grid' d='M", kLeft, ' ', y(value), 'H', kRight, "'/>") +
            label(kLeft - 6, y(value) + 4, "end", value);
   }

@@ -57,15 +57,25 @@ struct ClassScore {
   }
 };
 
+/// One of a model's outputs, by sample: a tag's logits beside its 0s and 1s, or a regression's
+/// values in the data's units.
+struct OutputValues {
+  std::string name{};
+  std::vector<float> predicted{};
+  std::vector<float> actual{};
+};
+
 /// A model's scores on a data set.
 struct Evaluation {
   double loss = 0;  ///< the mean; in classification, with no smoothing or weights
   Metrics metrics{};
 
-  // The rest is classification's.
+  // Classification's, as are the functions below.
   double accuracy = 0;
   std::vector<ClassScore> classes{};      ///< by label
   std::vector<Prediction> predictions{};  ///< by sample
+
+  std::vector<OutputValues> outputs{};  ///< of `MultiLabel` and `Regression`
 
   Index classes_present() const {
     return std::count_if(classes.begin(), classes.end(),

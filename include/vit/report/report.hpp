@@ -39,6 +39,11 @@ struct Report {
 
   /// A sample as the model sees it, over a caption in HTML.
   VIT_API std::string figure(const Dataset& data, Index index, const std::string& caption) const;
+  /// The same for a test sample that the model got wrong, with the name of its file.
+  std::string mistake(Index index, const std::string& caption) const {
+    return figure(*test, index,
+                  text(caption, "<br><small>", html::escape(test->name(index)), "</small>"));
+  }
   VIT_API Image image_of(const Tensor& sample) const;
 
   /// The data's, and after those any more that the model has.
@@ -66,8 +71,9 @@ inline constexpr const char* kReportHead = R"(<!doctype html>
 <title>Training report</title><style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 960px; margin: 2em auto; padding: 0 1em }
 h2 { margin: 1.8em 0 .2em } h2 + p { margin-top: 0; color: #5b6675 }
-dl { display: grid; grid-template-columns: max-content auto; gap: .1em 1.2em } dt { color: #5b6675 } dd { margin: 0 }
+dl { display: grid; grid-template-columns: max-content auto; gap: .1em 1.2em } dt { color: #5b6675 } dd { margin: 0; overflow-wrap: anywhere }
 svg { width: 470px; max-width: 100%; font-size: 12px; fill: #5b6675 }
+svg.square { width: 310px } small { color: #5b6675 } .dot { opacity: .55 } .guide { stroke: #8a94a3; stroke-dasharray: 4 }
 svg .title { font-size: 15px; font-weight: 600; fill: #1c2430 } .grid { stroke: #e2e6ec }
 .end { text-anchor: end } .middle { text-anchor: middle } .s0 { color: #2563c9 } .s1 { color: #d9590a }
 polyline { fill: none; stroke: currentColor; stroke-width: 2 } circle, text.s0, text.s1 { fill: currentColor }
@@ -78,6 +84,12 @@ figure { display: inline-block; width: 104px; margin: 0 8px 10px 0; font-size: 1
 img { display: block; width: 104px; border-radius: 4px } img[src^="data:image/png"] { image-rendering: pixelated }
 </style></head><body>
 )";
+
+inline constexpr std::size_t kMistakesShown = 24;
+
+inline std::string mistakes_section(const char* which, const std::string& figures) {
+  return text("<h2>Worst mistakes</h2><p>", figures.empty() ? "None." : which, "</p>", figures);
+}
 
 class ReportWriter {
  public:

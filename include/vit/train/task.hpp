@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <limits>
 #include <string>
 #include <vector>
@@ -73,6 +74,13 @@ class Task {
       whole->set_labels(train.class_names());
   }
 
+  /// After a run, however it has ended: undoes what `prepare` did to the model for training alone.
+  virtual void finish(Layer& /*model*/) {}
+
+  /// During a run: calls `use` with the model as `finish` would leave it, to save it. The weights
+  /// are then exactly as they were.
+  virtual void as_finished(Layer& /*model*/, FunctionRef<void()> use) const { use(); }
+
   /// True if a GPU may record `loss` once and replay it: it uses only device ops, and whatever
   /// changes between updates is in device tensors.
   virtual bool replayable() const { return false; }
@@ -108,6 +116,30 @@ class Task {
       all += text(separator, printable(name), ' ', decimals(value, 4));
     return all;
   }
+};
+
+/// Calls a task's `prepare`, and at the end of the scope its `finish`.
+class PreparedTask {
+ public:
+  PreparedTask(Task& task, Layer& model, const Recipe& recipe, const Dataset& train)
+      : task_(task), model_(model) {
+    task.prepare(model, recipe, train);
+  }
+  PreparedTask(const PreparedTask&) = delete;
+  PreparedTask& operator=(const PreparedTask&) = delete;
+
+  ~PreparedTask() noexcept(false) {
+    try {
+      task_.finish(model_);
+    } catch (...) {
+      if (std::uncaught_exceptions() == exceptions_) throw;  // else the first error is the cause
+    }
+  }
+
+ private:
+  Task& task_;
+  Layer& model_;
+  int exceptions_ = std::uncaught_exceptions();
 };
 
 /// Scores a model on every sample, with no dropout. Ranks share out the samples, and all get the
