@@ -115,12 +115,14 @@ TEST_CASE("a CSV file that is ambiguous or broken is refused with its row and th
            {"f,y\na.png,12 kg\nb.png,13 kg", "a number with a unit"},
            {"f,y\na.png,1,5\nb.png,2", "row 2: \"5\" is in column 3, which has no name"},
            {"f,y\na.png,cat\nb.png,#REF!", "row 3: \"#REF!\""},
-           {"f,y\na.png,cat\nb.png,Cat", "only in its case"},
+           {"f,y\na.png,cat\nb.png,Cat", "another spelling of \"cat\""},
+           {"f,y\na.png,cat;dog\nb.png,cat\nc.png,dog.", "row 4: \"dog.\" under \"y\" has another"},
+           {"y,f\ncat,a.png", "row 2: no label follows \"a.png\""},
            {"f,y\na.png,cat dog\nb.png,cat", "one class or a list"},
            {"f,y\na.png,cat\nb.png,", "row 3: the empty cell under \"y\" must name a class"},
            {"f,y\na.png,cat\na.png,dog", "row 3: \"a.png\" has another label in row 2"},
            {"f,p,q\na.png,1,1\nb.png,0,", "row 3: the empty cell under \"q\" must be 0 or 1"},
-           {"f,y,note\na.png,1.5,blurred", "several columns"},
+           {"f,y,note\na.png,1.5,blurred", "remove its column"},
            {"f,y,y\na.png,1.5,2", "row 1: two columns are named"},
            {"y,f,z\ncat,a.png,1", "the file must be in the first column"},
            {"f,y,split\na.png,cat,train\nb.png,dog,tran", "row 3: the split is \"tran\""},
@@ -134,6 +136,7 @@ TEST_CASE("a CSV file that is ambiguous or broken is refused with its row and th
     INFO(printable(content));
     CHECK_FAILS(sheets.read(content), cause);
   }
+  CHECK_FAILS(sheets.read("f,tags,note\na.png,cat,blurred", kTags), "each must be one tag");
   CHECK_FAILS(sheets.table(std::string(kMostCsvCells + 1, ',')), "more than 20000000 cells");
 }
 

@@ -175,6 +175,7 @@ TEST_CASE("a regression model that is trained again starts from its answers") {
     Trainer(model, task, {.epochs = 1, .lr = 1e-12}).fit(after, {.quiet = true});
     check_close(model.forward(samples), answers, 10);
   };
+  whole.set_problem_type(ProblemType::regression);  // its head of zeros is new all the same
   check(whole, first, other);
   check(bare, flat, other_flat);
 }

@@ -3,13 +3,14 @@
 import json
 import os
 import random
+import re
 import unittest
 
 from support import ProgramTest, write_png
 
 TINY = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2, "dropout": 0}
 DATA = ["--data", "data/labels.csv"]
-SCRATCH = [*DATA, "--config", "tiny.json", "--epochs", 40, "--batch-size", 8, "--lr", 0.005]
+SCRATCH = [*DATA, "--config", "tiny.json", "--epochs", 100, "--batch-size", 8, "--lr", 0.002]
 
 
 class Tests(ProgramTest):
@@ -46,7 +47,9 @@ class Tests(ProgramTest):
         self.assertAlmostEqual(share, self.colours[0][1] / 1e5, delta=30e-5)
         self.assertRegex(self.content("run/report.html"), rb"Worst mistakes(?s:.*)<small>\d+\.png<")
         scores = self.succeed(*DATA, "--model", "run", "--eval-only", "--val-share", 0.2)
-        self.assertIn(scores[scores.index("R2") :], output)
+        trained, scored = (re.search(r"R2 (\S+) on average", text) for text in (output, scores))
+        self.assertAlmostEqual(float(scored[1]), float(trained[1]), delta=2e-4)
+        self.assertIn("guessing the training mean", scores)
 
         self.label("grams,share", lambda red, green: f"{9001 + red},{green / 1e5}")
         self.check_refused("cannot resume", *SCRATCH, "--out", "run", "--resume")

@@ -74,6 +74,8 @@ class TableImages {
   TaskKind task;
 
  private:
+  static constexpr Index kMostTargets = 250'000'000;
+
   /// An image may have a row for each of its tags. Otherwise its rows must agree. The result is in
   /// the order of the paths, as in folders, so that sorting the table changes no run.
   void merge_repeated_rows() {
@@ -110,10 +112,10 @@ class TableImages {
     const std::size_t width = images.class_names.size();
     require(width > 0 || rows.empty(), sheet_.table.source,
             " has a split in which no image has a tag");
-    require(task == TaskKind::classification ||
-                std::cmp_less_equal(rows.size() * width, LabelCells::kMostTargets),
-            sheet_.table.source, " has ", width, " tags for ", rows.size(),
-            " images; their product may be ", LabelCells::kMostTargets, " at most");
+    require(
+        task == TaskKind::classification || std::cmp_less_equal(rows.size() * width, kMostTargets),
+        sheet_.table.source, " has ", width, " tags for ", rows.size(),
+        " images; their product may be ", kMostTargets, " at most");
     std::map<std::string_view, std::int32_t> labels;
     for (const std::string& name : images.class_names)
       labels.emplace(name, static_cast<std::int32_t>(labels.size()));

@@ -45,8 +45,8 @@ class LabelCells {
   };
 
   explicit LabelCells(const LabelSheet& labels) : sheet(labels) {
-    require(std::ssize(sheet.entries) * std::ssize(sheet.columns) <= kMostTargets,
-            sheet.table.source, " has more than ", kMostTargets, " cells");
+    require(std::ssize(sheet.entries) * std::ssize(sheet.columns) <= kMostCells, sheet.table.source,
+            " has more than ", kMostCells, " cells");
     const auto is_error = [](std::string_view c) {
       return c == "#N/A" || (c.starts_with('#') && (c.ends_with('!') || c.ends_with('?')));
     };
@@ -92,10 +92,10 @@ class LabelCells {
   /// From a 0/1 column each, or from lists. Spaces separate tags only if nothing else does.
   std::vector<Names> tags() const {
     if (are_flags()) return flagged();
-    // Columns of lists share their tags, but 0 and 1 in several columns are no tags.
-    if (sheet.columns.size() > 1 && find([](auto cell) { return read_flag(cell).has_value(); })) {
+    if (!are_numbered_columns() ||
+        (sheet.columns.size() > 1 && find([](auto cell) { return read_flag(cell).has_value(); }))) {
       if (const auto cell = find([](auto c) { return !c.empty() && !read_flag(c); }))
-        refuse(*cell, "is not 0 or 1");
+        refuse(*cell, "is not 0 or 1; of several columns, each must be one tag");
     }
     const bool by_spaces = sheet.columns.size() == 1 && !find([](std::string_view cell) {
                              return cell.find_first_of(kTagSeparators) != std::string_view::npos ||
@@ -146,11 +146,19 @@ class LabelCells {
     return some_of(names);
   }
 
-  static constexpr Index kMostTargets = 250'000'000;
-
   const LabelSheet& sheet;
 
  private:
+  static constexpr Index kMostCells = 20'000'000;
+
+  /// Such as "tag 1" and "tag 2", which make one list. A column of remarks must not join it.
+  bool are_numbered_columns() const {
+    Names stems;
+    for (const LabelSheet::Column& column : sheet.columns)
+      stems.insert(column.name.substr(0, column.name.find_last_not_of("0123456789 _") + 1));
+    return stems.size() == 1;
+  }
+
   /// An empty cell is 0 in a sheet that only ever marks the 1s. Beside 0s it may mean "not known".
   std::vector<Names> flagged() const {
     const auto empty = find([](std::string_view cell) { return cell.empty(); });

@@ -43,8 +43,7 @@ class LabelSheet {
       file_column_ = file - row.cells.begin();
       return file != row.cells.end() && row.cells.size() > file_column_ + 1;
     });
-    require(first != table.rows.end(), table.source,
-            " has no row with an image's file name, such as cats/1.jpg, and then its label");
+    if (first == table.rows.end()) refuse_layout();
     for (const Table::Row& row : std::span(first, table.rows.end())) add_entry(row);
     find_header({table.rows.begin(), first});
     note_other_rows(header_ != nullptr ? *header_ : *first, skipped);
@@ -70,6 +69,16 @@ class LabelSheet {
 
   bool names_image(std::string_view cell) const {
     return !cell.empty() && is_image_file(table.source.parent_path() / path_of(with_slashes(cell)));
+  }
+
+  [[noreturn]] void refuse_layout() const {
+    for (const Table::Row& row : table.rows) {
+      if (row.cells.empty() || !names_image(row.cells.back())) continue;
+      fail(table.place(row.number), "no label follows ", in_quotes(row.cells.back()),
+           " or any other image; the file must be in the first column, and its label after it");
+    }
+    fail(table.source,
+         " has no row with an image's file name and its extension, such as cats/1.jpg");
   }
 
   void add_entry(const Table::Row& row) {

@@ -31,6 +31,20 @@ inline TaskKind infer_from_numbers(const LabelCells& cells, const LabelCells::Ce
                   "is whole like all the rest, so could be a class or a number");
 }
 
+/// "Cat" or "cat." beside "cat" is more often a slip than a class or a tag of its own.
+inline void expect_one_spelling(const LabelCells& cells) {
+  std::map<std::string, std::string> spellings;
+  std::string other;
+  const auto respelt = cells.find([&](std::string_view cell) {
+    return std::ranges::any_of(split_list(cell, kTagSeparators), [&](const std::string& name) {
+      const std::string key = lower_case(name.substr(0, name.find_last_not_of('.') + 1));
+      other = spellings.try_emplace(key, name).first->second;
+      return other != name;
+    });
+  });
+  if (respelt) refuse_to_guess(cells, *respelt, "has another spelling of " + in_quotes(other));
+}
+
 /// "cat; dog" beside "cat" is a list. "tench, Tinca tinca" and "hot dog" may well be classes.
 inline TaskKind infer_from_words(const LabelCells& cells) {
   Names distinct;
@@ -43,6 +57,7 @@ inline TaskKind infer_from_words(const LabelCells& cells) {
     });
   };
   const char* class_or_list = "could be one class or a list of tags";
+  expect_one_spelling(cells);
   if (find_list(kTagSeparators, true)) return TaskKind::multi_label;
   if (const auto cell = find_list(kTagSeparators, false))
     refuse_to_guess(cells, *cell, class_or_list);
@@ -51,11 +66,6 @@ inline TaskKind infer_from_words(const LabelCells& cells) {
   if (const auto cell = find_list(" ", words.size() >= distinct.size()))
     refuse_to_guess(cells, *cell, class_or_list);
 
-  std::map<std::string, std::string_view> spellings;
-  const auto respelt = cells.find([&](std::string_view cell) {
-    return spellings.try_emplace(lower_case(std::string(cell)), cell).first->second != cell;
-  });
-  if (respelt) refuse_to_guess(cells, *respelt, "differs from another class only in its case");
   static const Names placeholders{"n/a", "na", "nan", "null", "-", "?"};
   if (const auto cell =
           cells.find([](auto c) { return placeholders.contains(lower_case(std::string(c))); }))
@@ -70,11 +80,9 @@ inline TaskKind infer_task(const LabelCells& cells) {
   const auto is_number = [](std::string_view cell) { return WrittenNumber(cell).is_number(); };
   const auto word = cells.find([&](std::string_view c) { return !c.empty() && !is_number(c); });
   if (!word) return infer_from_numbers(cells, first);
-  if (cells.sheet.columns.size() > 1) {
+  if (cells.sheet.columns.size() > 1)
     refuse_to_guess(cells, *word,
-                    text("is no number, and there are several columns (", cells.column_names(),
-                         "): remove those that are no targets"));
-  }
+                    "is no number: correct it, or remove its column if that is no target");
   if (cells.find(is_number)) refuse_to_guess(cells, *word, "is no number, but other cells are");
 
   // Such as "12 kg", "5%", "$3", a date, or a list of the tags' numbers.

@@ -59,6 +59,13 @@ class OutputLayer {
     }
   }
 
+  /// As `reset_head` leaves it.
+  bool is_zero() const {
+    return std::ranges::all_of(before_, [](const std::vector<float>& values) {
+      return std::ranges::count(values, 0.0F) == std::ssize(values);
+    });
+  }
+
   const Parameter& bias() const { return parameters_.back(); }
 
  private:

@@ -94,7 +94,7 @@ VIT_API void Regression::prepare(Layer& model, const Recipe& recipe, const Datas
   Task::prepare(model, recipe, train);
   if (whole != nullptr) whole->set_problem_type(ProblemType::regression);
   gives_standard_scores_ = true;
-  if (!is_trained) return;
+  if (!is_trained || last.is_zero()) return;
 
   std::vector<double> scale;
   std::vector<double> shift;
