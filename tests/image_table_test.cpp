@@ -58,13 +58,10 @@ TEST_CASE("a CSV file as spreadsheets save it gives what a clean one does") {
   for (const std::string& content : std::vector<std::string>{
            clean, little, big, "\xef\xbb\xbf" + clean,
            "file;kg\r\na.png;1,5\r\nb.png;-2.000\r\nin\\d.png;1.234,25",
-           "sep=;\nfile;kg\na.png;1,5\nb.png;\xe2\x88\x92"
-           "2\xc2\xa0"
-           "000\nin/d.png;1234,25\n",
+           "sep=;\nfile;kg\na.png;1,5\nb.png;\u22122\u00a0000\nin/d.png;1234,25\n",
            "file\tkg\ra.png\t1,5\rb.png\t-2e3\r./in/d.png\t1234,25\r",
            "\"file\",\"kg\"\n\"a.png\",\"1.5\"\n b.png , \"-2,000\"\nin/d.png,\"1,234.25\"\n",
-           "Weights,,,\nmade,today,,\n,,,\n,file,,kg\n\n,in/"
-           "d.png,,1234.25,\n,,,\n,a.png,,1.5\n,b.png,,-2000\n,Total,,9\n",
+           "Mass\nby,me\n,f,,kg\n\n,in/d.png,,1234.25,\n,,\n,a.png,,1.5\n,b.png,,-2e3\n,Sum,,9",
            ",file,kg\n0,a.png,1.5\n1,b.png,-2000\n2,in/d.png,1234.25\n",
            "file,kg\na,3\na.png,1.5\nfile,kg\nb.png,-2000\nin/d.png,1234.25\na.png,1.50\n"}) {
     INFO(printable(content));

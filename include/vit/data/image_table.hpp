@@ -44,6 +44,7 @@ class TableImages {
     std::ranges::copy_if(distinct_, std::back_inserter(rows),
                          [&](std::size_t i) { return sheet_.entries[i].split == split; });
     std::vector<Path> files;
+    files.reserve(rows.size());
     for (const std::size_t i : rows) files.push_back(sheet_.path(sheet_.entries[i]));
     std::vector<ItemOrError> found = try_items(files, options);
 
