@@ -52,6 +52,7 @@ include(cmake/cuda.cmake)
 include(cmake/distributed.cmake)
 include(cmake/hub.cmake)
 include(cmake/text.cmake)
+include(third_party/libcsv.cmake)
 add_subdirectory(bindings/c)
 
 if(VIT_BUILD_EXAMPLES)

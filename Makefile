@@ -3,7 +3,7 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 INSTALL := sh scripts/install-system-packages
 PACKAGES := g++ cmake ca-certificates zlib1g-dev libstb-dev libcurl4-openssl-dev libssl-dev
-PACKAGES += libsentencepiece-dev libutf8proc-dev
+PACKAGES += libsentencepiece-dev libutf8proc-dev libcsv-dev
 PACKAGES += libjpeg-dev libwebp-dev libtiff-dev libheif-dev
 # With no client for conda-forge, Debian's own versions of these are new enough.
 PACKAGES += $(if $(shell command -v micromamba),,libeigen3-dev nlohmann-json3-dev libcli11-dev)

@@ -21,6 +21,7 @@ endforeach()
 
 target_sources(image_search PRIVATE search/model_identity.cpp)
 target_link_libraries(image_search PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(image_train PRIVATE vit::csv)
 
 foreach(program image_train mnist_train)
   target_link_libraries(${program} PRIVATE $<TARGET_NAME_IF_EXISTS:vit_nccl>)

@@ -12,6 +12,7 @@ namespace examples {
 
 struct ImageFlags {
   vit::Path data;
+  std::string task;
   std::optional<double> validation_share;
   bool verify = true;
   bool folders_are_classes = false;
@@ -33,8 +34,11 @@ struct ImageFlags {
 
   void add_to(CLI::App& app) {
     add_path(app, "--data", data,
-             "A folder for each class, perhaps under train/ and val/; or CIFAR-10's binary files")
+             "A folder for each class, perhaps under train/ and val/; a CSV file of images "
+             "and labels; or CIFAR-10's binary files")
         ->required();
+    app.add_option("--task", task, "What a CSV file's cells are; needed where they leave a doubt")
+        ->check(CLI::IsMember({"classification", "multi-label", "regression"}));
     CLI::Option* pretrained = app.add_option(
         "--model", model, "A model to fine-tune: its folder, or its name on the Hugging Face hub");
     add_path(app, "--config", config_file,

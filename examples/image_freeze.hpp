@@ -33,15 +33,15 @@ inline int verify_only_on_failure(ImageFlags& flags, RunFlags& run, vit::Functio
 }
 
 /// Returns the program's exit status. `validation` may be null.
-inline int fit_head(vit::VisionTransformer& model, const vit::Recipe& recipe, RunFlags& run,
-                    const vit::Dataset& training, const vit::Dataset* validation,
+inline int fit_head(vit::VisionTransformer& model, vit::Task& task, const vit::Recipe& recipe,
+                    RunFlags& run, const vit::Dataset& training, const vit::Dataset* validation,
                     const vit::FitOptions& options) {
   if (model.whole_head().second_classifier) model.reset_head(model.labels());
   if (run.out.empty() && ranks().size() == 1)
     run.out = vit::new_run_folder("runs");  // now, so that a second try has the same one
   const vit::HeadOptions head{
       .class_weights = recipe.class_weights, .seed = recipe.seed, .ranks = &ranks()};
-  return run.fit_with(vit::HeadTrainer(model, head), training, validation, options);
+  return run.fit_with(vit::HeadTrainer(model, task, head), training, validation, options);
 }
 
 }  // namespace examples

@@ -71,6 +71,7 @@ inline void keep_the_targets(ImageFlags& flags, const CLI::App& app, vit::TaskKi
   if (flags.eval_only) return;
   if (flags.resize.empty() && model.preprocessing().resize != vit::ResizeMode::digit)
     flags.resize = model.preprocessing().resize == vit::ResizeMode::pad ? "pad" : "stretch";
+  if (flags.resumed) return;  // with the settings of its checkpoint
 
   const auto by_default = [&](const char* flag, double& value, double mild) {
     if (app.count(flag) == 0) value = mild;

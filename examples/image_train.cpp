@@ -10,6 +10,7 @@
 #include "common/training.hpp"
 #include "image_flags.hpp"
 #include "image_freeze.hpp"
+#include "image_tasks.hpp"
 #include "imagenet_ids.hpp"
 
 namespace {
@@ -46,8 +47,10 @@ void match_labels_or_ids(vit::LabelledImages& images, const std::vector<std::str
 
 /// The model keeps its head if the data has the same classes, or for `--eval-only` some of them.
 void match_classes(vit::VisionTransformer& model, vit::ImageSet& data, const ImageFlags& flags) {
+  if (data.task != vit::TaskKind::classification) return match_outputs(model, data, flags);
   const std::vector<std::string>& classes = data.train.class_names;
-  if (!flags.eval_only && !std::ranges::is_permutation(classes, model.labels()))
+  if (!flags.eval_only && (!std::ranges::is_permutation(classes, model.labels()) ||
+                           examples::task_of(model) != data.task))
     return model.reset_head(classes);
   vit::require(!model.labels().empty(), flags.model,
                " has no head, so there is nothing to evaluate");
@@ -85,17 +88,19 @@ void report(const vit::Skipped& skipped) {
     say(vit::text(skipped.duplicates.size() - shown, " more duplicates"));
 }
 
-vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
+vit::ImageSet load_data(const ImageFlags& flags, const vit::VisionTransformer* model) {
+  const auto format = model ? model->preprocessing().format_to_load() : vit::PixelFormat::rgb;
   const bool scores_all = flags.eval_only && !flags.validation_share;
   const vit::ImageSetOptions options{.validation_share = flags.validation_share.value_or(0.2),
                                      .verify = flags.verify,
                                      .format = format,
                                      .folders_are_classes = flags.folders_are_classes,
                                      .group_duplicates = flags.group_duplicates};
-  vit::ImageSet data = scores_all ? vit::load_images_to_score(flags.data, options)
-                                  : vit::load_image_set(flags.data, options);
+  vit::ImageSet data = read_images(flags, options, model, scores_all);
   report(data.skipped);
-  if (scores_all) {
+  if (!data.validation_split.empty()) {
+    std::cout << "scoring the split " << data.validation_split << '\n';
+  } else if (scores_all) {
     std::cout << "scoring all of " << vit::printable(vit::text(data.validation_source))
               << (data.is_cifar
                       ? ""
@@ -103,8 +108,8 @@ vit::ImageSet load_data(const ImageFlags& flags, vit::PixelFormat format) {
               << '\n';
   }
   const std::vector<std::string>& classes = data.train.class_names;
-  vit::require(flags.eval_only || classes.size() > 1, flags.data, " has only the class \"",
-               vit::join(classes), "\"; training needs two");
+  vit::require(flags.eval_only || classes.size() > 1 || data.task != vit::TaskKind::classification,
+               flags.data, " has only the class \"", vit::join(classes), "\"; training needs two");
   if (data.validation.size() > 0) return data;
   vit::require(options.validation_share == 0, flags.data,
                " has too few images to hold any out; a class needs two");
@@ -121,6 +126,7 @@ std::string describe(const vit::Skipped& skipped) {
 
 /// The first classes by name, with their numbers of images, and the range of the others'.
 std::string describe_classes(const vit::ImageSet& data) {
+  if (data.task != vit::TaskKind::classification) return examples::describe_outputs(data);
   constexpr std::size_t kMostShown = 20;
   const std::vector<std::string>& names = data.train.class_names;
   std::vector<vit::Index> training(names.size());
@@ -154,7 +160,10 @@ void adjust(vit::VisionTransformer& model, const ImageFlags& flags) {
   }
 }
 
-void print_scores(vit::VisionTransformer& model, const vit::Dataset& data, int batch_size) {
+void print_scores(vit::VisionTransformer& model, const vit::ImageSet& set, const vit::Dataset& data,
+                  int batch_size) {
+  if (set.task != vit::TaskKind::classification)
+    return examples::print_output_scores(model, set, data, batch_size);
   vit::expect_agreement(model, data, examples::ranks());
   const vit::Evaluation evaluation = vit::evaluate(model, data, batch_size, examples::ranks());
   vit::require(std::isfinite(evaluation.loss), "the model's outputs are not finite");
@@ -173,10 +182,10 @@ int load_and_train(const CLI::App& app, ImageFlags& flags, examples::RunFlags& r
     examples::rank_0_first([&] { folder = examples::find_model(flags.model); });
     loaded = flags.eval_only ? run.load(flags.model, folder) : vit::VisionTransformer::load(folder);
   }
-  vit::ImageSet data =
-      load_data(flags, loaded ? loaded->preprocessing().format_to_load() : vit::PixelFormat::rgb);
+  vit::ImageSet data = load_data(flags, loaded ? &*loaded : nullptr);
   if (loaded) match_classes(*loaded, data, flags);
   vit::VisionTransformer model = loaded ? std::move(*loaded) : new_model(flags, data);
+  keep_the_targets(flags, app, data.task, model);
   adjust(model, flags);
   flags.set_dropout_of(model, app);
   if (!flags.eval_only) run.place(model);
@@ -187,22 +196,27 @@ int load_and_train(const CLI::App& app, ImageFlags& flags, examples::RunFlags& r
     validation.emplace(data.validation, vit::Augmentation{}.transform(model.preprocessing(), size));
   if (flags.eval_only && validation) {
     std::cout << "skipped " << describe(data.skipped) << '\n';
-    print_scores(model, *validation, recipe.batch_size);
+    print_scores(model, data, *validation, recipe.batch_size);
     return 0;
   }
   const vit::ImageDataset training(
       data.train, flags.preset.augmentation.transform(model.preprocessing(), size));
   recipe.class_weights = flags.class_weights_for(training);
-  const vit::FitOptions options{.keep_best = validation.has_value(),
-                                .facts = {{"skipped", describe(data.skipped)},
-                                          {"classes", describe_classes(data)},
-                                          {"resize", vit::text(model.preprocessing().resize)},
-                                          {"augment", vit::text(flags.preset.augmentation)}},
-                                .settings = flags.settings()};
+  const vit::FitOptions options{
+      .keep_best = validation.has_value(),
+      .facts =
+          with_origins(flags, {{"skipped", describe(data.skipped)},
+                               {data.task == vit::TaskKind::classification ? "classes" : "task",
+                                describe_classes(data)},
+                               {"resize", vit::text(model.preprocessing().resize)},
+                               {"augment", vit::text(flags.preset.augmentation)}}),
+      .settings = flags.settings()};
+  const std::unique_ptr<vit::Task> task = examples::make_task(data.task);
+  const vit::Dataset* scored = validation ? &*validation : nullptr;
   if (flags.fits_head)
-    return examples::fit_head(model, recipe, run, training, validation ? &*validation : nullptr,
-                              options);
-  return run.fit(model, recipe, training, validation ? &*validation : nullptr, options);
+    return examples::fit_head(model, *task, recipe, run, training, scored, options);
+  return run.fit_with(vit::Trainer(model, *task, recipe, examples::ranks()), training, scored,
+                      options);
 }
 
 int train(CLI::App& app, int argc, char** argv) {

@@ -25,6 +25,7 @@ TARGETS = [
     "tokenizer",
     "npy",
     "labels",
+    "csv",
 ]
 
 
@@ -65,6 +66,10 @@ def seeds(target: str) -> Iterator[bytes]:
                 document["model"]["merges"] = document["model"]["merges"][:20]
             place = {"folder": path.parent.name, "file": path.name}
             yield json.dumps(document | place, ensure_ascii=False, separators=(",", ":")).encode()
+    elif target == "csv":
+        yield b'file,tags,split\nrgb.png,"a, b",train\ngrey.jpg,a,train\nrgb.bmp,b,val\n'
+        yield b"Title\r\n;file;a;b\r\n0;rgb.png;1;0\r\n1;grey.jpg;1;1\r\n2;rgb.bmp;0;1\r\n"
+        yield "rgb.png\t1.234,5\ngrey.jpg\t-2e3\nrgb.bmp\t1,234\n".encode("utf-16")
     elif target == "exif":
         images = sorted([*FIXTURES.glob("pictures/*"), *FIXTURES.glob("codecs/*")])
         yield from (p.read_bytes() for p in images if p.suffix not in (".txt", ".safetensors"))

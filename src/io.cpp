@@ -4,5 +4,6 @@
 #include "vit/core/parallel.hpp"
 #include "vit/data/idx.hpp"
 #include "vit/data/image_folder.hpp"
+#include "vit/data/image_table.hpp"
 #include "vit/data/mnist.hpp"
 #include "vit/image/digit.hpp"

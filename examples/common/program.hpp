@@ -119,6 +119,11 @@ struct DeviceFlags {
                              .map_weights = folder != vit::path_of(name)};
     if (precision != "auto" || !options.device.is_host())
       options.precision = precision_on(options.device);
+    vit::VisionTransformer model = vit::VisionTransformer::load(folder, options);
+    if (precision != "auto" || options.precision != vit::DType::bf16 ||
+        model.problem_type() != vit::ProblemType::regression)
+      return model;
+    options.precision = vit::DType::f32;  // bf16 cannot tell 5000 from 5010
     return vit::VisionTransformer::load(folder, options);
   }
 

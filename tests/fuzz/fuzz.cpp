@@ -7,6 +7,7 @@
 #include <vit/data/idx.hpp>
 #include <vit/image/codecs/checks.hpp>
 #include <vit/image/codecs/exif.hpp>
+#include <vit/io/csv.hpp>
 #include <vit/io/npy.hpp>
 #include <vit/text/tokenizer.hpp>
 #include <vit/vit.hpp>
@@ -153,6 +154,16 @@ void tiff(std::string_view bytes) {
   decode_image(file + words({0, 0}), PixelFormat::rgba);
 }
 
+/// As the labels of the fixtures' images, for each task and for none.
+void csv(std::string_view bytes) {
+  const Table table = parse_csv(bytes, kFixtures / "pictures/labels.csv");
+  for (const std::string_view name : {"", "classification", "multi-label", "regression"}) {
+    const ImageSetOptions options{.verify = false, .task = from_name<TaskKind>(name)};
+    may_fail([&] { load_image_set(table, options); });
+    may_fail([&] { load_images_to_score(table, options); });
+  }
+}
+
 /// As the JSON of a checkpoint whose tensors are right, and the run then goes on.
 void checkpoint(std::string_view bytes) {
   static const NamedTensors tensors =
@@ -179,9 +190,16 @@ void checkpoint(std::string_view bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace vit::fuzz;
   static const std::map<std::string, void (*)(std::string_view)> targets{
-      {"idx", idx},      {"safetensors", safetensors}, {"configs", configs},       {"exif", exif},
-      {"tiff", tiff},    {"tokenizer", tokenizer},     {"checkpoint", checkpoint}, {"npy", npy},
-      {"labels", labels}};
+      {"idx", idx},
+      {"safetensors", safetensors},
+      {"configs", configs},
+      {"exif", exif},
+      {"tiff", tiff},
+      {"tokenizer", tokenizer},
+      {"checkpoint", checkpoint},
+      {"npy", npy},
+      {"labels", labels},
+      {"csv", csv}};
   static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
   may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;

@@ -58,8 +58,8 @@ class HeadTrainer {
 
 namespace detail {
 
-/// Checks the arguments, gives every rank the weights of rank 0, and prepares the task. Returns the
-/// part of a recipe that the options stand for.
+/// Checks the arguments, and gives every rank the weights of rank 0. Returns the part of a recipe
+/// that the options stand for.
 inline Recipe prepare_head_fit(Layer& model, const Linear& head, Task& task, const Dataset& train,
                                const Dataset* test, const HeadOptions& options) {
   require(!options.l2 || (*options.l2 > 0 && std::isfinite(*options.l2)),
@@ -80,7 +80,6 @@ inline Recipe prepare_head_fit(Layer& model, const Linear& head, Task& task, con
   task.check(model, train, "the training set");
   if (test != nullptr) task.check(model, *test, "the test set");
   if (test != nullptr) expect_same_classes(*test, train.class_names(), "the training set");
-  task.prepare(model, recipe, train);
   return recipe;
 }
 
@@ -107,7 +106,8 @@ VIT_API HeadFit fit_head(Linear& head, Task& task, const Dataset& embeddings,
   require(embeddings.sample_shape() == Shape{head.in_features()}, "fit_head: the head takes ",
           head.in_features(), " inputs, not samples of the shape ", embeddings.sample_shape());
   return detail::noting_failure(*options.ranks, [&] {
-    detail::prepare_head_fit(head, head, task, embeddings, nullptr, options);
+    const Recipe recipe = detail::prepare_head_fit(head, head, task, embeddings, nullptr, options);
+    const PreparedTask prepared(task, head, recipe, embeddings);
     return detail::HeadSolver(head, task, embeddings, options).solve();
   });
 }
@@ -116,7 +116,8 @@ VIT_API HeadFit fit_head(VisionTransformer& model, Task& task, const Dataset& tr
                          const HeadOptions& options) {
   Linear& head = detail::head_to_fit(model);
   return detail::noting_failure(*options.ranks, [&] {
-    detail::prepare_head_fit(model, head, task, train, nullptr, options);
+    const Recipe recipe = detail::prepare_head_fit(model, head, task, train, nullptr, options);
+    const PreparedTask prepared(task, model, recipe, train);
     detail::adopt_preprocessing(model, train, nullptr);
     detail::EmbeddingStore store(head.in_features(), train.size(), options);
     detail::Embeddings embeddings(model, train, 0, options);
@@ -140,6 +141,7 @@ VIT_API FitResult HeadTrainer::run(const Dataset& train, const Dataset* test,
   if (options.stop != nullptr) head_options.stop = options.stop;
   return detail::noting_failure(*head_.ranks, [&] {
     const Recipe recipe = detail::prepare_head_fit(model_, head, task, train, test, head_options);
+    const PreparedTask prepared(task, model_, recipe, train);
     detail::adopt_preprocessing(model_, train, test);
     return detail::HeadRun(model_, task, recipe, head_options, train, test, options).run();
   });

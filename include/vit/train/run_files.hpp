@@ -79,9 +79,11 @@ class RunFiles {
   }
 
   void save_model(const Path& folder) const {
-    if (const ImageModel* whole = state_.model.image_model()) return whole->save(folder);
-    create_folder(folder);
-    save_weights(state_.model, folder / kWeightsFile);
+    state_.task.as_finished(state_.model, [&] {
+      if (const ImageModel* whole = state_.model.image_model()) return whole->save(folder);
+      create_folder(folder);
+      save_weights(state_.model, folder / kWeightsFile);
+    });
   }
 
   RunState& state_;

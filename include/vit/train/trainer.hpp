@@ -114,7 +114,7 @@ VIT_API FitResult Trainer::run(const Dataset& train, const Dataset* test,
   ImageModel* whole = model_.image_model();
   if (whole != nullptr && !options.out.empty()) whole->expect_savable();  // now, not hours later
 
-  task.prepare(model_, recipe_, train);
+  const PreparedTask prepared(task, model_, recipe_, train);
   if (whole != nullptr) detail::adopt_preprocessing(*whole, train, test);
   FitResult result =
       detail::Run(model_, task, recipe_, known_train, known_test, options, ranks_).run();

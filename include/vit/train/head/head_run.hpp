@@ -185,8 +185,10 @@ class HeadRun {
   /// The checkpoint says that the run has finished only once the model and the report are there.
   void save_results(const Facts& all) {
     if (folder_) {
-      model_.save(folder_->path());
-      if (options_.keep_best) model_.save(folder_->best());
+      task_.as_finished(model_, [&] {
+        model_.save(folder_->path());
+        if (options_.keep_best) model_.save(folder_->best());
+      });
       write_file(folder_->report(), run_report(task_, {all, result_.history, &train_, test_,
                                                        result_.test ? &*result_.test : nullptr,
                                                        &model_, options_.keep_best}));
