@@ -6,7 +6,7 @@ import random
 import re
 import unittest
 
-from support import ProgramTest, write_png
+from support import MODELS, ProgramTest, write_png
 
 TINY = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2, "dropout": 0}
 DATA = ["--data", "data/labels.csv"]
@@ -64,6 +64,18 @@ class Tests(ProgramTest):
         self.label("metres", lambda red, _: red)
         self.check_refused("gives grams, share, but", *DATA, "--model", "run", "--eval-only")
         self.check_refused("--task", *SCRATCH)
+
+    def test_a_frozen_backbone_and_adapters_give_the_users_units_too(self):
+        self.label("grams", lambda red, _: 9000.5 + red)
+        tuning = [*DATA, "--model", MODELS / "timm_eva02"]
+        steps = ["--lora", 2, "--ema", 0.5, "--epochs", 30, "--lr", 0.01, "--head-lr", 0.03]
+        for name, flags in (("frozen", ["--freeze"]), ("adapted", steps)):
+            output = self.succeed(*tuning, *flags, "--out", name)
+            trained = float(re.search(r"last    R2 (\S+)", output)[1])
+            self.assertGreater(trained, 0.5)
+            scores = self.succeed(*DATA, "--model", name, "--eval-only", "--val-share", 0.2)
+            self.assertAlmostEqual(float(re.search(r"R2 (\S+)", scores)[1]), trained, delta=1e-3)
+            self.assertAlmostEqual(self.answer(f"{name}/best")["values"][0], 9128, delta=200)
 
     def test_image_train_learns_tags_and_scores_them_again(self):
         self.label("tags", lambda red, green: "red;" * (red > 128) + "green" * (green > 128))
