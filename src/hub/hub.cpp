@@ -21,4 +21,15 @@ Path find_model(const std::string& name) {
   return find_model(name, silent);
 }
 
+Path find_base_model(const Path& folder, DownloadObserver& observer) {
+  const std::optional<std::string> name = base_model_name(folder);
+  try {
+    return name ? find_model(*name, observer) : Path{};
+  } catch (const DownloadCancelled&) {
+    throw;
+  } catch (const Error& error) {
+    fail("the base model of the adapter ", folder, ": ", error.what());
+  }
+}
+
 }  // namespace vit

@@ -37,8 +37,7 @@ class HubModel {
     }
     if (pinned) return complete(name_.revision);
 
-    const RemoteFile config = client_.look_up(name_.revision, kConfigFile,
-                                              cached_.empty() ? Patience::retry : Patience::quick);
+    const RemoteFile config = look_up_config();
     if (!config.exists()) {
       // Only these two answers show that the cached model is out of date.
       const bool gone = config.is_absent_for_good() ||
@@ -50,6 +49,15 @@ class HubModel {
   }
 
  private:
+  /// A model's config, or a PEFT adapter's.
+  RemoteFile look_up_config() {
+    const Patience patience = cached_.empty() ? Patience::retry : Patience::quick;
+    RemoteFile config = client_.look_up(name_.revision, kConfigFile, patience);
+    if (!config.is_absent_for_good()) return config;
+    RemoteFile adapter = client_.look_up(name_.revision, kAdapterConfigFile, patience);
+    return adapter.is_absent_for_good() ? config : adapter;
+  }
+
   Path unchecked(const std::string& reason) {
     observer_.notice(text("using the cached ", name_.text(), " unchecked: ", reason));
     return cache_.snapshot(cached_);
@@ -103,7 +111,7 @@ class HubModel {
     if (remote.exists()) return install(commit, remote);
     // S3 answers 403 for a missing file, and most models have no processor file.
     const bool absent =
-        file != kConfigFile &&
+        (file != kConfigFile || remote.is_absent_for_good()) &&
         (remote.response.is(404) || (remote.response.is(403) && file == kProcessorFile));
     require(absent, "cannot download ", name_.text(), ": ", client_.explain(remote));
     if (remote.is_absent_for_good() && is_hash(commit)) cache_.mark_absent(commit, file);

@@ -17,4 +17,8 @@ Path find_model(const std::string& name);
 Path find_model(const std::string& name, DownloadObserver& observer,
                 FetchFiles files = fetch_model_files);
 
+/// If `folder` holds a PEFT adapter, the folder of its base model, as `find_model` finds that. Else
+/// an empty path. Either is what `LoadOptions::base_model` takes.
+Path find_base_model(const Path& folder, DownloadObserver& observer);
+
 }  // namespace vit

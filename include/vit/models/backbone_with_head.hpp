@@ -92,7 +92,7 @@ VIT_API void BackboneWithHead::write(const Path& folder, DType dtype) const {
           " holds a model of another kind; choose another folder");
   AtomicFile file(folder / kWeightsFile);
   write_safetensors(
-      file, named_weights(*this),
+      file, named_weights(merged_parameters(*this)),
       {{"format", "pt"}, {kBackboneKey, to_text(detail::write_timm_config(config(), info()))}},
       dtype);
   file.commit();

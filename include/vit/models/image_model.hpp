@@ -76,6 +76,12 @@ class ImageModel : public PerSampleLayer {
   /// Changes the config's two rates, as for fine-tuning.
   virtual void set_dropout(double dropout, double drop_path) = 0;
 
+  /// Makes training leave out this share of each image's patches, at random. It is not saved.
+  virtual void set_patch_dropout(double share) {
+    require(share == 0, "set_patch_dropout: this model's head needs every token");
+  }
+  virtual double patch_dropout() const { return 0; }
+
   /// Throws if what `save` writes would not open as this model.
   virtual void expect_savable() const = 0;
   void save(const Path& folder, DType dtype = DType::f32) const {

@@ -18,6 +18,9 @@ inline constexpr const char* kProcessorFile = "processor_config.json";
 
 inline constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+
 /// The bytes of a model folder's files, by their names.
 using FilesInMemory = std::map<std::string, std::string_view>;
 
@@ -35,6 +38,8 @@ struct LoadOptions {
   /// Uses fp32 weights in the file's own pages, which is quicker than reading them. The file must
   /// then not be overwritten in place while the model lives. `save` never does that.
   bool map_weights = false;
+  /// If the folder holds a PEFT adapter: the folder of the model that it is merged into.
+  Path base_model{};
 };
 
 /// A model's files, in a folder or in the caller's memory.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstring>
 #include <optional>
 
@@ -42,16 +43,23 @@ class Stem final : public PerSampleLayer {
   Dropout dropout;
   std::optional<LayerNorm> norm;
   PositionTable first_positions;  ///< before any resampling, so that sizes do not blur in turn
+  double patch_dropout = 0;       ///< the share of each sample's patches that training leaves out
 
  protected:
   Tensor on_forward(const Tensor& images, Tape& tape) const override {
-    const Tensor x = dropout.forward(tokens.forward(patches.forward(images, tape), tape), tape);
-    return norm ? norm->forward(x, tape) : x;
+    TokenSubset kept = patches_to_keep(images, tape);
+    Tensor x = tokens.forward(patches.forward(images, kept, tape), tape);
+    kept.prefix = tokens.prefix_tokens();
+    x = dropout.forward(gathered(x, kept), tape);  // each token has its position by now
+    if (norm) x = norm->forward(x, tape);
+    tape.save(std::move(kept));
+    return x;
   }
 
   Tensor on_backward(const Tensor& dy, Tape& tape) override {
-    const Tensor dx = norm ? norm->backward(dy, tape) : dy;
-    return patches.backward(tokens.backward(dropout.backward(dx, tape), tape), tape);
+    const auto kept = tape.restore<TokenSubset>();
+    const Tensor dx = dropout.backward(norm ? norm->backward(dy, tape) : dy, tape);
+    return patches.backward(tokens.backward(scattered(dx, kept), tape), tape);
   }
 
   void list_members(const Members& members) override {
@@ -59,6 +67,18 @@ class Stem final : public PerSampleLayer {
     members.add("patch_embed", patches);
     members.add("", dropout);
     if (norm) members.add("norm_pre", *norm);
+  }
+
+ private:
+  /// As many for each sample, and at least one. Undefined if all are kept.
+  TokenSubset patches_to_keep(const Tensor& images, Tape& tape) const {
+    if (patch_dropout == 0) return {};  // with no site, which would change the other masks
+    const DropoutMask mask = dropout_mask(tape, static_cast<float>(patch_dropout));
+    if (!mask.active()) return {};
+    expect_floats("PatchEmbedding", images);
+    const Index all = patches.num_patches();
+    return {images.backend().shuffled_places(images, all, mask),
+            std::max<Index>(std::llround(static_cast<double>(all) * (1 - patch_dropout)), 1)};
   }
 };
 

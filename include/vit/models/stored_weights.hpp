@@ -56,6 +56,7 @@ class StoredWeights {
     std::string name;
     Shape shape;
     bool is_indices;
+    float lora_scale = 0;  ///< if it is an adapter's A or B
 
     Tensor read(DType dtype = DType::f32) const {
       Tensor values = Tensor::empty(shape, dtype);
@@ -68,6 +69,13 @@ class StoredWeights {
     }
   };
 
+  /// A LoRA adapter's update to a tensor.
+  struct Update {
+    Stored a;
+    Stored b;
+    float scale;
+  };
+
   /// `rename` gives each tensor timm's name, or an empty one to leave it out.
   StoredWeights(const ModelFiles& source, FunctionRef<std::string(std::string)> rename)
       : folder_(source.folder()) {
@@ -77,7 +85,7 @@ class StoredWeights {
       names = shard_names(source.open(kShardIndexFile));
     }
     for (const std::string& file_name : names) {
-      const SafetensorsFile& file = files_.emplace_back(source.open(file_name));
+      const SafetensorsFile& file = open(source.open(file_name));
       for (const auto& [stored_name, entry] : file.entries()) {
         const std::string name = rename(without_wrappers(stored_name));
         if (name.empty() || entry.shape.elements() == 0) continue;
@@ -86,6 +94,38 @@ class StoredWeights {
                 folder_, " has the tensor ", to_text(stored_name), " twice");
       }
     }
+  }
+
+  /// Keeps one more file open.
+  const SafetensorsFile& open(InputFile file) { return files_.emplace_back(std::move(file)); }
+
+  /// Adds a tensor, in place of any of that name.
+  void put(const std::string& name, const Stored& stored) {
+    tensors_.insert_or_assign(name, stored);
+  }
+
+  /// Adds an adapter's A or B for the tensor of this name.
+  void put_factor(const std::string& name, bool is_a, Stored stored, float scale) {
+    stored.lora_scale = scale;
+    require(tensors_.emplace(name + (is_a ? kA : kB), stored).second, stored.file->path(),
+            " has the tensor ", to_text(stored.name), " twice");
+  }
+
+  /// Hands over the update to a matrix [rows, columns], if an adapter has one.
+  std::optional<Update> take_update(const std::string& name, Index rows, Index columns) {
+    if (!has(name + kA) || !has(name + kB)) return std::nullopt;  // one alone is left over
+    const Index rank = shape(name + kA)[0];
+    const auto as_matrix = [&](const std::string& factor, Index height, Index width) {
+      Shape& found = tensors_.at(factor).shape;  // a convolution's has more dimensions
+      if (found[0] == height && found.elements() / height == width) found = {height, width};
+      return take(factor, {height, width});
+    };
+    const Stored a = as_matrix(name + kA, rank, columns);
+    return Update{a, as_matrix(name + kB, rows, rank), a.lora_scale};
+  }
+
+  bool is_from(const std::string& name, const std::string& file) const {
+    return has(name) && find(name).file->path().filename() == file;
   }
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
@@ -133,6 +173,9 @@ class StoredWeights {
   }
 
  private:
+  static constexpr const char* kA = ".lora_A";
+  static constexpr const char* kB = ".lora_B";
+
   const Stored& find(const std::string& name) const {
     const auto found = tensors_.find(name);
     require(found != tensors_.end(), folder_, " is of another model: it has no tensor for ", name);

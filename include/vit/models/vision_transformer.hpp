@@ -11,6 +11,7 @@
 #include "vit/models/model_files.hpp"
 #include "vit/models/stem.hpp"
 #include "vit/nn/inference.hpp"
+#include "vit/nn/lora.hpp"
 
 #ifdef VIT_DEFINE_MODELS
 #include "vit/nn/structure.hpp"
@@ -30,7 +31,7 @@ class VisionTransformer final : public ImageModel {
   VIT_API VisionTransformer& operator=(VisionTransformer&&) noexcept;
 
   /// Opens a folder that `save` wrote, or one of timm's or of transformers'. Of CLIP and SigLIP it
-  /// takes the image tower.
+  /// takes the image tower. A folder with a PEFT adapter needs `options.base_model`.
   static VisionTransformer load(const Path& folder, const LoadOptions& options = {}) {
     return read(ModelFiles(folder), options);
   }
@@ -94,6 +95,12 @@ class VisionTransformer final : public ImageModel {
                                float bias = 0);
 
   VIT_API void set_dropout(double dropout, double drop_path) override;
+  VIT_API void set_patch_dropout(double share) override;
+  double patch_dropout() const override { return stem_.patch_dropout; }
+
+  /// Gives each projection in the blocks a LoRA adapter, and freezes all else but the classifier.
+  /// `save` writes the merged weights, and `merge_lora(model)` merges them in memory.
+  VIT_API void add_lora(const LoraOptions& options = {});
 
   /// Activation recomputation: the same gradients from a much smaller tape, for a second forward.
   void set_recomputation(bool recompute) { encoder_.recomputes = recompute; }
@@ -172,6 +179,9 @@ class VisionTransformer final : public ImageModel {
 #ifdef VIT_DEFINE_MODELS
 
 VIT_API Tensor VisionTransformer::pass(const Tensor& images, Output output, Tape& tape) const {
+  require(output != Output::features || patch_dropout() == 0 || tape.is_inference() ||
+              !stem_.is_training(),
+          "forward_features: patch dropout would leave out tokens; call set_patch_dropout(0)");
   // Backward has nothing to do in a frozen stem, unless the images need a gradient.
   const bool skips_stem = tape.records() && images.is_detached() && stem_.is_frozen();
   Tokens tokens;
@@ -272,12 +282,19 @@ VIT_API VisionTransformer VisionTransformer::clone() const {
   copy.encoder_.set_attention(rope_of(config_));
   copy.encoder_.recomputes = encoder_.recomputes;
   copy.encoder_.merging = encoder_.merging;
+  copy.stem_.patch_dropout = stem_.patch_dropout;
+  const std::vector<Linear*> originals = linear_layers(*this);
+  const std::vector<Linear*> copies = linear_layers(copy);
+  for (std::size_t i = 0; i < originals.size(); ++i) {
+    const ScopedValue no_values(detail::initialization, detail::Initialization::shapes_only);
+    if (const auto& lora = originals[i]->lora()) copies[i]->add_lora(lora->options);
+  }
   if (device().is_host()) copy.set_precisions(precisions());
   const Parameters from = parameters();
   const Parameters to = copy.parameters();
   for (std::size_t i = 0; i < from.size(); ++i) {
     to[i].copy_from(from[i]);
-    if (!from[i].trainable()) to[i].freeze();
+    from[i].trainable() ? to[i].unfreeze() : to[i].freeze();
   }
   copy.to(device());
   copy.set_precisions(precisions());
@@ -293,6 +310,25 @@ VIT_API void VisionTransformer::set_dropout(double dropout, double drop_path) {
   config_ = changed.checked("set_dropout");
   stem_.dropout.set_rate(dropout);
   encoder_.set_dropout(dropout, drop_path);
+}
+
+VIT_API void VisionTransformer::set_patch_dropout(double share) {
+  expect_alive();
+  expect_rate("set_patch_dropout", "the share", share);
+  require(share == 0 || config_.rope == RopeKind::none,
+          "set_patch_dropout: a model with RoPE cannot drop patches, since all images of a batch "
+          "share one table of positions");
+  stem_.patch_dropout = share;
+}
+
+VIT_API void VisionTransformer::add_lora(const LoraOptions& options) {
+  expect_alive();
+  const std::vector<Linear*> projections = linear_layers(encoder_);
+  for (const Linear* projection : projections) projection->expect_room_for(options);
+  freeze();
+  for (Linear* projection : projections) projection->add_lora(options);
+  if (head_.classifier) head_.classifier->unfreeze();
+  if (head_.second_classifier) head_.second_classifier->unfreeze();
 }
 
 VIT_API void VisionTransformer::set_image_size(ImageSize size) {

@@ -51,7 +51,8 @@ class WeightLoader {
       if (model_.int8_weights && is_saved_in_int8(parameter)) {
         jobs.push_back(int8_job(parameter));
       } else {
-        jobs.emplace_back([&parameter, read = reader(parameter)] { keep(parameter, read()); });
+        jobs.emplace_back(
+            [&parameter, read = updated_reader(parameter)] { keep(parameter, read()); });
       }
     }
     weights_.expect_none_left();
@@ -81,6 +82,27 @@ class WeightLoader {
           ? parameter.load_prepared(prepared)
           : keep(parameter, ops.restore_weight(prepared, DType::i8, shape));
     };
+  }
+
+  /// With an adapter's updates to the weight or to its parts.
+  Reader updated_reader(const Parameter& parameter) {
+    Reader read = reader(parameter);
+    const Shape shape = parameter.shape();
+    std::vector<TensorPart> parts = parts_of(parameter.name(), shape[0], model_.config);
+    if (parts.size() > 1) parts.push_back({parameter.name(), {0, shape[0]}});
+    for (const TensorPart& part : parts) {
+      const auto update =
+          weights_.take_update(part.name, part.rows.size(), shape.elements() / shape[0]);
+      if (!update) continue;
+      read = [read, rows = part.rows, lora = *update] {
+        Tensor all = read();
+        const Tensor own = all.slice(rows.begin, rows.end);
+        own.copy_from(
+            own.backend().lora_merge(own, {lora.a.read(), lora.b.read(), lora.scale}, DType::f32));
+        return all;
+      };
+    }
+    return read;
   }
 
   Reader reader(const Parameter& parameter) {
@@ -149,9 +171,9 @@ inline void load_layer(Layer& layer, StoredWeights& weights, const ModelDescript
 }
 
 /// What an int8 folder holds of a model. All else stays fp32.
-inline NamedTensors int8_tensors(const Layer& model) {
+inline NamedTensors int8_tensors(const Parameters& parameters) {
   NamedTensors tensors;
-  for (const Parameter& parameter : model.parameters()) {
+  for (const Parameter& parameter : parameters) {
     if (!is_saved_in_int8(parameter)) {
       tensors[parameter.name()] = parameter.value();
       continue;

@@ -60,6 +60,7 @@ inline Tensor truncated_normal(const Shape& shape, float deviation = 0.02F) {
 
 /// Uniform between -bound and bound.
 inline Tensor uniform(const Shape& shape, float bound) {
+  if (detail::initialization != detail::Initialization::values) return detail::uninitialized(shape);
   return Tensor::sampled(shape, [bound](Random& random) { return random.uniform(-bound, bound); });
 }
 

@@ -6,6 +6,7 @@
 
 #include "vit/nn/dropout.hpp"
 #include "vit/nn/init.hpp"
+#include "vit/nn/lora_adapter.hpp"
 
 namespace vit {
 
@@ -41,19 +42,54 @@ class Linear : public PerSampleLayer {
   template <std::invocable<Linear> Make>
   auto& wrap(const Make& make) {
     Linear base(weight_, bias_, wrapper_);
+    base.lora_ = lora_;
     if (!wrapper_) base.set_precisions({precision()});  // so that the weight keeps its form
     adopt(base);
     auto wrapper = std::make_shared<std::invoke_result_t<Make, Linear>>(make(std::move(base)));
     adopt(*wrapper);
     wrapper_ = wrapper;
+    lora_.reset();
     note_change();
     return *wrapper;
   }
   bool is_wrapped() const { return wrapper_ != nullptr; }
 
-  /// Starts again from zeros, unwrapped. The parameters stay the handles that an optimizer holds.
+  /// Freezes the weight and the bias, and trains an adapter in their place.
+  void add_lora(const LoraOptions& options = {}) {
+    expect_room_for(options);
+    lora_.emplace(in_features(), out_features(), options);
+    for (const Parameter& own : {lora_->a, lora_->b}) own.to(device());
+    weight_.freeze();
+    if (bias_) bias_->freeze();
+    weight_.expect_optimizer_for(lora_->b);
+    note_change();
+  }
+  const std::optional<LoraAdapter>& lora() const { return lora_; }
+
+  /// Throws if `add_lora` would.
+  void expect_room_for(const LoraOptions& options) const {
+    require(!wrapper_, "add_lora: a wrapped layer cannot take an adapter");
+    require(!lora_, "add_lora: there is an adapter already; call merge_lora first");
+    LoraAdapter::checked(options, std::min(in_features(), out_features()));
+  }
+
+  /// The weight, plus its adapter's update if it has one.
+  Tensor merged_weight() const {
+    return lora_ ? merged(all_outputs(), DType::f32) : weight_.value();
+  }
+
+  void merge_lora() {
+    if (!lora_) return;
+    weight_.replace(merged_weight());
+    lora_.reset();
+    note_change();
+  }
+
+  /// Starts again from zeros, with no wrapper or adapter. The parameters stay the handles that an
+  /// optimizer holds.
   void reset(Index in_features, Index out_features) {
     wrapper_ = nullptr;
+    lora_.reset();
     weight_.replace(Tensor::zeros({out_features, in_features}));
     bias().replace(Tensor::zeros({out_features}));
     unfreeze();
@@ -85,7 +121,7 @@ class Linear : public PerSampleLayer {
     run_forward(x, tape, [&](const Tensor& input) {
       expect_last_dim("Linear", input, in_features(), operand_type());
       tape.save(Saved{.x = input});
-      out = ops.linear_activation(input, weight_.operand(tape.is_inference()), bias(), epilogue,
+      out = ops.linear_activation(input, operand({}, reuses_weight(tape)).weight, bias(), epilogue,
                                   tape.records());
       return out.y.borrowed();
     });
@@ -122,6 +158,9 @@ class Linear : public PerSampleLayer {
     if (wrapper_) return members.add("", *wrapper_);
     members.add("weight", weight_);
     if (bias_) members.add("bias", *bias_);
+    if (!lora_) return;
+    members.add(LoraAdapter::kNameOfA, lora_->a);
+    members.add(LoraAdapter::kNameOfB, lora_->b);
   }
 
   void on_precision() override {
@@ -134,6 +173,11 @@ class Linear : public PerSampleLayer {
   struct Saved {
     Tensor x;
     LinearOptions options{};
+  };
+
+  struct Operand {
+    Weight weight;
+    Tensor merged{};  // what `weight` borrows, if there is an adapter
   };
 
   Linear(const Parameter& weight, std::optional<Parameter> bias, std::shared_ptr<Layer> wrapper)
@@ -151,9 +195,27 @@ class Linear : public PerSampleLayer {
                            : all.borrowed();
   }
 
-  Weight weight_for(const LinearOptions& options, bool reused) const {
-    if (!options.outputs) return weight_.operand(reused);
-    return weight_.operand(reused).slice(options.outputs->begin, options.outputs->end);
+  Range all_outputs() const { return {0, out_features()}; }
+
+  /// Whether a low-precision copy of the weight would serve more than one step.
+  bool reuses_weight(const Tape& tape) const { return tape.is_inference() || !weight_.trainable(); }
+
+  Tensor merged(Range rows, DType dtype) const {
+    const Tensor own = weight_.value().borrowed().slice(rows.begin, rows.end);
+    return own.backend().lora_merge(own, lora_->update(rows), dtype);
+  }
+
+  /// An adapter is merged anew for each GEMM. That costs about as much as `rank` more tokens, keeps
+  /// every fusion, and leaves no second copy of the model in memory.
+  Operand operand(const LinearOptions& options, bool reused) const {
+    const Range rows = options.outputs.value_or(all_outputs());
+    if (!lora_) {
+      return {options.outputs ? weight_.operand(reused).slice(rows.begin, rows.end)
+                              : weight_.operand(reused)};
+    }
+    const DType precision = weight_.precision();
+    const Tensor values = merged(rows, precision == DType::bf16 ? precision : DType::f32);
+    return {{values, precision}, values};
   }
 
   Tensor project(const Tensor& x, const LinearOptions& options, Tape& tape) const {
@@ -166,9 +228,9 @@ class Linear : public PerSampleLayer {
       return y;
     }
     tape.save(Saved{x, options});
-    const bool reused = tape.is_inference();
-    const Tensor bias = bias_ ? bias_->bias_for(activation_type(), reused) : Tensor{};
-    return x.backend().linear_as(x, weight_for(options, reused), rows_of(bias, options),
+    const bool reused = reuses_weight(tape);
+    const Tensor bias = bias_ ? bias_->bias_for(activation_type(), tape.is_inference()) : Tensor{};
+    return x.backend().linear_as(x, operand(options, reused).weight, rows_of(bias, options),
                                  options.keeps_type ? x.dtype() : activation_type());
   }
 
@@ -176,14 +238,20 @@ class Linear : public PerSampleLayer {
   Tensor project_backward(const Tensor& dy, InputGradient input, bool sum_bias, Tape& tape) const {
     const auto [x, options] = tape.restore<Saved>();
     input.wanted = options.input_gradient;
+    if (lora_ && (lora_->a.trainable() || lora_->b.trainable())) {
+      dy.backend().lora_backward(
+          {tape.gradient(lora_->a), rows_of(tape.gradient(lora_->b), options)}, dy, x,
+          lora_->update(options.outputs.value_or(all_outputs())), weight_.precision());
+    }
     return dy.backend().linear_backward(
-        dy, x, weight_for(options, false),
+        dy, x, operand(options, false).weight,
         {rows_of(tape.gradient(weight_), options),
          bias_ && sum_bias ? rows_of(tape.gradient(*bias_), options) : Tensor{}, input});
   }
 
   Parameter weight_;               // [out, in]
   std::optional<Parameter> bias_;  // [out]
+  std::optional<LoraAdapter> lora_;
   std::shared_ptr<Layer> wrapper_;
 };
 

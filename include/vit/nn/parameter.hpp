@@ -42,8 +42,8 @@ class Parameter {
   operator const Tensor&() const { return value(); }
   operator Weight() const { return operand(false); }
 
-  /// As a GEMM's operand. A stale low-precision copy is made anew if `reused`, as in inference. In
-  /// training it would serve one step, so the GEMM converts the values as it runs.
+  /// As a GEMM's operand. A stale low-precision copy is made anew if `reused`, as in inference
+  /// or if frozen. In training it would serve one step, so the GEMM converts the values as it runs.
   Weight operand(bool reused) const {
     const bool needs_no_value = reused && state_->only_prepared;
     return {needs_no_value ? Tensor::wrap<float>(nullptr, shape()) : value().borrowed(),

@@ -4,11 +4,12 @@
 #include <typeindex>
 #include <vector>
 
-#include "vit/nn/layer.hpp"
+#include "vit/nn/linear.hpp"
 
 namespace vit {
 
-/// All about a layer but its weights' values. Two that are equal compute the same function.
+/// All about a layer but its weights' values, which LoRA adapters count as. Two that are equal
+/// compute the same function.
 class Structure {
  public:
   explicit Structure(const Layer& layer) { add("", layer); }
@@ -39,6 +40,7 @@ class Structure {
       return path + (path.empty() || name.empty() ? "" : ".") + std::string(name);
     };
     layer.list({[&](std::string_view name, const Parameter& parameter) {
+                  if (typeid(layer) == typeid(Linear) && LoraAdapter::is_name(name)) return;
                   parts_.push_back(
                       {below(name), typeid(Parameter), text("the shape ", parameter.shape())});
                 },

@@ -29,6 +29,7 @@ class TokenEmbedding : public PerSampleLayer {
   }
 
   const std::optional<Parameter>& positions() const { return positions_; }
+  Index prefix_tokens() const { return prefix_tokens_; }
 
  protected:
   Tensor on_forward(const Tensor& x, Tape& /*tape*/) const override {

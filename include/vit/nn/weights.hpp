@@ -14,13 +14,17 @@ inline constexpr const char* kWeightsFile = "model.safetensors";
 /// The metadata by which transformers knows that it can read a file.
 inline Metadata pytorch_layout() { return {{"format", "pt"}}; }
 
-inline NamedTensors named_weights(const Layer& model, const std::string& prefix = "") {
+inline NamedTensors named_weights(const Parameters& parameters, const std::string& prefix = "") {
   NamedTensors weights;
-  for (const Parameter& parameter : model.parameters()) {
+  for (const Parameter& parameter : parameters) {
     const bool is_new = weights.emplace(prefix + parameter.name(), parameter.value()).second;
     require(is_new, "two parameters of the model have the name ", parameter.name());
   }
   return weights;
+}
+
+inline NamedTensors named_weights(const Layer& model, const std::string& prefix = "") {
+  return named_weights(model.parameters(), prefix);
 }
 
 inline void save_weights(const Layer& model, const Path& path, DType dtype = DType::f32) {

@@ -72,9 +72,10 @@ class FlatParameters {
     const std::uint64_t time = ChangeClock::tick();
     const Tensor no_copy;
     for (const Entry& entry : entries_) {
-      const auto head = entry.parameter.state_->newcomer.lock();
-      require(!head || head->has_had_optimizer || head->gradients.empty(),
-              "optimizer: the model has been given a head since it was made; make it again");
+      const auto added = entry.parameter.state_->newcomer.lock();
+      require(!added || added->has_had_optimizer || added->gradients.empty(),
+              "optimizer: the model has been given a head since it was made, or LoRA adapters; "
+              "make it again");
       if (!entry.packed) continue;
       if (is_bf16(entry) && !buffers_.bf16_values.defined())
         buffers_.bf16_values = values().backend().convert(values(), DType::bf16);

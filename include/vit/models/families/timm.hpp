@@ -177,11 +177,11 @@ inline Json write_timm_config(const ViTConfig& config, const ModelInfo& info,
 }
 
 /// A model's weights, named and divided as in the class that `timm_name_for` chooses.
-inline NamedTensors timm_tensors(const Layer& model, const ViTConfig& config) {
+inline NamedTensors timm_tensors(const Parameters& parameters, const ViTConfig& config) {
   const Json architecture = timm_name_for(config);
   const TimmArchitecture timm = timm_architecture({architecture, ""});
   NamedTensors tensors;
-  for (const auto& [own_name, tensor] : named_weights(model)) {
+  for (const auto& [own_name, tensor] : named_weights(parameters)) {
     std::string name = own_name;
     if (timm.is_eva()) name = renamed(name, {{"ls1.gamma", "gamma_1"}, {"ls2.gamma", "gamma_2"}});
     if (timm.model_class == TimmArchitecture::Class::distilled)

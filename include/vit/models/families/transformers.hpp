@@ -214,7 +214,9 @@ struct TransformersFamily : Family {
     }
   }
 
-  void fetch_other_files(FetchFile fetch) const override {
+  void fetch_other_files(FetchFile fetch) const override { fetch_processor(fetch); }
+
+  static void fetch_processor(FetchFile fetch) {
     const std::optional<Path> processor = fetch(kProcessorFile);
     const auto has_settings = [](const JsonFile& json) {
       return json.root().gives("image_processor");
