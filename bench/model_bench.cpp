@@ -19,6 +19,8 @@ struct Options {
   bool profile = false;
   bool from_host = false;
   bool recompute = false;
+  int lora_rank = 0;
+  double patch_dropout = 0;
   double merge_share = 0;
   examples::DeviceFlags flags;
 };
@@ -80,8 +82,10 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
   const Tensor images = Tensor::randn({options.batch, 3, config.image_size, config.image_size});
   const std::vector<float> expected =
       model.forward(images.slice(options.batch - 1, options.batch)).to_vector();
+  if (options.lora_rank != 0) model.add_lora({.rank = options.lora_rank});
   options.flags.place(model);
   model.set_recomputation(options.recompute);
+  model.set_patch_dropout(options.patch_dropout);
   const vit::Device device = model.device();
   const vit::DType precision = model.precision();
 
@@ -116,7 +120,8 @@ void time_model(const std::string& name, vit::ViTConfig config, const Options& o
                       1000 * static_cast<double>(options.batch) / timing.median_ms, "images/s"),
                number("gflop", gflop, "GFLOP", 1), memory(bytes), error(difference),
                word("mode", options.mode), count("batch", options.batch),
-               number("merge_tokens", options.merge_share, "")});
+               number("merge_tokens", options.merge_share, ""), count("lora", options.lora_rank),
+               number("patch_dropout", options.patch_dropout, "")});
   };
   if (!trains) {
     const auto infer = [&] { model.forward(options.from_host ? images : input); };
@@ -175,6 +180,9 @@ int run(CLI::App& app, int argc, char** argv) {
                "Show the time by op, and its speed as a share of the measured peak");
   app.add_flag("--from-host", options.from_host, "On a GPU, also gather and upload each batch");
   app.add_flag("--recompute", options.recompute, "In training, run each block again in backward");
+  app.add_option("--lora", options.lora_rank, "Give the blocks LoRA adapters of this rank");
+  app.add_option("--patch-dropout", options.patch_dropout,
+                 "In training, the share of patches to leave out");
   examples::add_merging_option(app, options.merge_share);
   app.add_flag("--json", json, "Print a line of JSON for each row");
   options.flags.add_to(app);
