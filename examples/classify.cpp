@@ -93,7 +93,7 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
 vit::VisionTransformer load_model(const Flags& flags, const examples::DeviceFlags& device) {
   const Path folder = examples::find_model(
       flags.model, flags.labels.empty() ? vit::fetch_model_files : vit::fetch_text_model_files);
-  auto model = device.load_for_files(flags.model, folder);
+  auto model = device.load_for_files(flags.model, folder, examples::find_base_model(folder));
   if (flags.size != 0) model.set_image_size(flags.size);
   if (!flags.labels.empty()) {
     vit::TextEncoder::load(folder, {.device = model.device(), .map_weights = true})

@@ -22,6 +22,8 @@ struct ImageFlags {
   vit::ViTConfig config;
   vit::ImageSize image_size;
   bool freeze = false;
+  vit::LoraOptions lora{.rank = 0};
+  double patch_dropout = 0;
   bool eval_only = false;
   double merge_share = 0;
   bool recompute = false;
@@ -54,6 +56,18 @@ struct ImageFlags {
                      "Score the model on the validation images, and train nothing")
             ->needs(pretrained);
     add_merging_option(app, merge_share)->needs(scoring);
+    CLI::Option* adapters =
+        app.add_option("--lora", lora.rank, "Train LoRA adapters of this rank, and the head")
+            ->type_name("RANK")
+            ->check(CLI::Range(1, 1 << 20))
+            ->needs(pretrained)
+            ->excludes(scoring, "--freeze");
+    app.add_option("--lora-alpha", lora.alpha, "The update is scaled by alpha / rank; default: 16")
+        ->needs(adapters);
+    app.add_option("--patch-dropout", patch_dropout,
+                   "Leave out this share of each image's patches in training, such as 0.5")
+        ->type_name("SHARE")
+        ->excludes(scoring);
     app.add_option("--resize", resize,
                    "How an image gets the model's shape; default: the model's own way, or crop")
         ->check(CLI::IsMember({"crop", "stretch", "pad"}));
@@ -99,6 +113,7 @@ struct ImageFlags {
   void choose_preset(bool is_cifar) {
     const ImagePreset from_scratch = is_cifar ? cifar_preset() : from_scratch_preset();
     preset = model.empty() ? from_scratch : freeze ? frozen_preset() : fine_tuning_preset();
+    if (lora.rank != 0) preset = lora_preset();
     if (augment == "full") preset.augmentation = from_scratch.augmentation;
     if (augment == "light") preset.augmentation = vit::Augmentation::light();
     if (augment == "none") preset.augmentation = {};

@@ -32,6 +32,11 @@ inline ImagePreset fine_tuning_preset() {
           vit::Augmentation::light()};
 }
 
+/// Adapters start from zero and have few directions, so they need a far higher rate than weights.
+inline ImagePreset lora_preset() {
+  return {{.epochs = 3, .batch_size = 16, .lr = 3e-4, .head_lr = 1e-3}, vit::Augmentation::light()};
+}
+
 /// For `--freeze` by gradient steps. A head alone can learn much faster, since there are no
 /// features to spoil.
 inline ImagePreset frozen_preset() {

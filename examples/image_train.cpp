@@ -158,6 +158,8 @@ void adjust(vit::VisionTransformer& model, const ImageFlags& flags) {
     model.freeze();
     model.head().unfreeze();
   }
+  if (flags.lora.rank != 0) model.add_lora(flags.lora);
+  model.set_patch_dropout(flags.patch_dropout);
 }
 
 void print_scores(vit::VisionTransformer& model, const vit::ImageSet& set, const vit::Dataset& data,
@@ -179,8 +181,13 @@ int load_and_train(const CLI::App& app, ImageFlags& flags, examples::RunFlags& r
   std::optional<vit::VisionTransformer> loaded;
   if (!flags.model.empty()) {
     vit::Path folder;
-    examples::rank_0_first([&] { folder = examples::find_model(flags.model); });
-    loaded = flags.eval_only ? run.load(flags.model, folder) : vit::VisionTransformer::load(folder);
+    vit::Path base;
+    examples::rank_0_first([&] {
+      folder = examples::find_model(flags.model);
+      base = examples::find_base_model(folder);
+    });
+    loaded = flags.eval_only ? run.load(flags.model, folder, base)
+                             : vit::VisionTransformer::load(folder, {.base_model = base});
   }
   vit::ImageSet data = load_data(flags, loaded ? &*loaded : nullptr);
   if (loaded) match_classes(*loaded, data, flags);

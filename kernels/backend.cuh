@@ -8,9 +8,11 @@
 #include "kernels/l2_normalize.cuh"
 #include "kernels/layer_norm.cuh"
 #include "kernels/linear.cuh"
+#include "kernels/lora.cuh"
 #include "kernels/rope.cuh"
 #include "kernels/token_matching.cuh"
 #include "kernels/token_merging.cuh"
+#include "kernels/token_subset.cuh"
 #include "kernels/tokens.cuh"
 
 namespace vit::cuda {
@@ -25,9 +27,11 @@ inline Backend make_backend() {
   add_l2_normalize_ops(ops);
   add_layer_norm_ops(ops);
   add_linear_ops(ops);
+  add_lora_ops(ops);
   add_rope_ops(ops);
   add_token_matching_ops(ops);
   add_token_merging_ops(ops);
+  add_token_subset_ops(ops);
   add_tokens_ops(ops);
   return ops;
 }

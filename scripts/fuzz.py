@@ -26,6 +26,7 @@ TARGETS = [
     "npy",
     "labels",
     "csv",
+    "adapter",
 ]
 
 
@@ -58,6 +59,8 @@ def seeds(target: str) -> Iterator[bytes]:
         sizes = {"patch_size": 4, "depth": 2, "mlp_ratio": 4, "registers": 1, "pooling": "mean"}
         document = {"num_classes": 3, "architecture": "ViT-Tiny", "transformer_config": sizes}
         yield json.dumps(document).encode()
+    elif target == "adapter":
+        yield from (path.read_bytes() for path in sorted(FIXTURES.glob("adapters/*/adapter*.json")))
     elif target == "tokenizer":
         yield from (path.read_bytes() for path in sorted(FIXTURES.glob("tokenizers/clip/*.txt")))
         for path in sorted(FIXTURES.glob("tokenizers/*/tokenizer*.json")):

@@ -127,13 +127,12 @@ class Observer : public vit::DownloadObserver {
   mutable std::exception_ptr raised_;  // by a signal's handler
 };
 
-vit::Path find_model(const vit::Path& name, bool with_text) {
+vit::Path download(vit::FunctionRef<vit::Path(Observer&)> find) {
   Observer observer;
   vit::Path folder;
   try {
     const WithoutGil released;  // a fork need not wait for a download
-    folder = vit::find_model(vit::utf8(name), observer,
-                             with_text ? vit::fetch_text_model_files : vit::fetch_model_files);
+    folder = find(observer);
   } catch (const vit::Error&) {
     observer.rethrow_if_interrupted();
     throw;
@@ -142,11 +141,21 @@ vit::Path find_model(const vit::Path& name, bool with_text) {
   return folder;
 }
 
+vit::Path find_model(const vit::Path& name, bool with_text) {
+  return download([&](Observer& observer) {
+    return vit::find_model(vit::utf8(name), observer,
+                           with_text ? vit::fetch_text_model_files : vit::fetch_model_files);
+  });
+}
+
 template <class Tower>
 Tower load(const vit::Path& folder, const std::optional<std::string>& precision,
            const std::string& device, bool map_weights) {
+  const vit::Path base =
+      download([&](Observer& observer) { return vit::find_base_model(folder, observer); });
   const NativeCall call;
-  vit::LoadOptions options{.device = vit::Device::named(device), .map_weights = map_weights};
+  vit::LoadOptions options{
+      .device = vit::Device::named(device), .map_weights = map_weights, .base_model = base};
   if (precision) options.precision = precision_named(*precision);
   return Tower::load(folder, options);
 }

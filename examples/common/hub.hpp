@@ -16,4 +16,11 @@ inline vit::Path find_model(const std::string& name,
   return vit::find_model(name, bar, files);
 }
 
+/// `vit::find_base_model`, in the same way.
+inline vit::Path find_base_model(const vit::Path& folder) {
+  if (!vit::base_model_name(folder)) return {};
+  DownloadBar bar;
+  return vit::find_base_model(folder, bar);
+}
+
 }  // namespace examples

@@ -114,9 +114,11 @@ struct DeviceFlags {
   /// For inference: a model that is already placed, with its weights in that precision alone.
   /// `folder` is what `find_model` gave for `name`. Only the hub's files are mapped: nothing
   /// overwrites those.
-  vit::VisionTransformer load(const std::string& name, const vit::Path& folder) const {
+  vit::VisionTransformer load(const std::string& name, const vit::Path& folder,
+                              const vit::Path& base_model = {}) const {
     vit::LoadOptions options{.device = vit::Device::named(device),
-                             .map_weights = folder != vit::path_of(name)};
+                             .map_weights = folder != vit::path_of(name),
+                             .base_model = base_model};
     if (precision != "auto" || !options.device.is_host())
       options.precision = precision_on(options.device);
     vit::VisionTransformer model = vit::VisionTransformer::load(folder, options);
@@ -128,8 +130,9 @@ struct DeviceFlags {
   }
 
   /// The same for a model that must know how to preprocess image files.
-  vit::VisionTransformer load_for_files(const std::string& name, const vit::Path& folder) const {
-    vit::VisionTransformer model = load(name, folder);
+  vit::VisionTransformer load_for_files(const std::string& name, const vit::Path& folder,
+                                        const vit::Path& base_model = {}) const {
+    vit::VisionTransformer model = load(name, folder, base_model);
     try {
       model.preprocessing();
     } catch (const vit::Error& error) {

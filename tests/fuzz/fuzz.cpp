@@ -86,6 +86,14 @@ void configs(std::string_view bytes) {
   if (loaded.config().num_tokens() < 100) loaded.embed(loaded.preprocess(image.view()));
 }
 
+/// As the config of a PEFT adapter.
+void adapter(std::string_view bytes) {
+  static const std::string weights =
+      read_file(kFixtures / "adapters/patterns" / kAdapterWeightsFile, 1 << 20);
+  VisionTransformer::from_memory({{kAdapterConfigFile, bytes}, {kAdapterWeightsFile, weights}},
+                                 {.base_model = kFixtures / "models/vit"});
+}
+
 /// As a text, as CLIP's merges, and in place of the JSON file that its keys "folder" and "file"
 /// name.
 void tokenizer(std::string_view bytes) {
@@ -199,7 +207,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       {"checkpoint", checkpoint},
       {"npy", npy},
       {"labels", labels},
-      {"csv", csv}};
+      {"csv", csv},
+      {"adapter", adapter}};
   static const auto target = (vit::set_num_threads(1), targets.at(std::getenv("VIT_FUZZ")));
   may_fail([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;

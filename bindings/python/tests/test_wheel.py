@@ -419,6 +419,16 @@ class Contents(unittest.TestCase):
         self.assertEqual([line.split()[-1] for line in lines], ["PyInit__core"])
 
 
+class Adapters(Case):
+    def test_an_adapter_finds_its_base_model(self):
+        folder = shutil.copytree(FIXTURES / "adapters/new_head", self.folder / "adapter")
+        config = folder / "adapter_config.json"
+        base = {"base_model_name_or_path": str(MODELS / "vit")}
+        config.write_text(json.dumps(json.loads(config.read_text()) | base))
+        difference = vit_engine.load(folder).embed(PNG) - self.model.embed(PNG)
+        self.assertGreater(np.abs(difference).max(), 0.01)
+
+
 class Text(Case):
     def test_texts_and_labels_give_what_transformers_gives(self):
         texts = ["a photo of a ant.", "a photo of a honey bee.", "a photo of a wasp.", ""]

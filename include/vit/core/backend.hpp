@@ -83,6 +83,11 @@ struct Backend {
   /// Returns dx.
   Op<Tensor(In dy, In x, const Weight&, const LinearGradients&)> linear_backward{
       "linear_backward", linear_backward_flops};
+  /// weight + update, in this type.
+  Op<Tensor(In weight, const LowRank& update, DType)> lora_merge{"lora_merge"};
+  /// For a linear layer with that weight: dA += scale · (dy B)ᵀ x, and dB += scale · dyᵀ (x Aᵀ).
+  Op<void(const LowRankGradients&, In dy, In x, const LowRank&, DType precision)> lora_backward{
+      "lora_backward"};
 
   /// Adds the pending branch, and normalises the last dimension of the sum.
   Op<Normalized(const Tokens&, In weight, In bias, float eps, DType y_type)> layer_norm{
@@ -124,6 +129,13 @@ struct Backend {
   Op<Tensor(In x, Index count)> first_tokens{"first_tokens"};
   /// x[:, :count] += first [B, count, D].
   Op<void(Out x, In first)> add_to_first_tokens{"add_to_first_tokens"};
+
+  /// int32 [B, count]: for each sample of `batch`, a random permutation from the mask's key.
+  Op<Tensor(In batch, Index count, const DropoutMask&)> shuffled_places{"shuffled_places"};
+  /// [B, N, D] to the subset's tokens, and back with zeros for the others. Each is the other's
+  /// backward.
+  Op<Tensor(In x, const TokenSubset&)> gather_tokens{"gather_tokens"};
+  Op<Tensor(In x, const TokenSubset&)> scatter_tokens{"scatter_tokens"};
 
   /// Each token's place after merging, int32 [B, N].
   Op<Tensor(const ColumnView& keys, const TokenMatching&)> match_tokens{"match_tokens"};

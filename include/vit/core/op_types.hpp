@@ -104,6 +104,35 @@ struct LinearGradients {
   InputGradient input{};
 };
 
+/// The update scale · B · A to a weight [out, in].
+struct LowRank {
+  Tensor a{};  ///< [rank, in]
+  Tensor b{};  ///< [out, rank]
+  float scale = 1;
+};
+
+/// Where `lora_backward` adds the gradients of A and B.
+struct LowRankGradients {
+  Tensor a{};
+  Tensor b{};
+
+  void mark_written() const {
+    a.mark_written();
+    b.mark_written();
+  }
+};
+
+/// Of each sample's tokens: the prefix, and then the patches whose place is below `patches`.
+struct TokenSubset {
+  Tensor places{};  ///< int32 [B, all patches]: a permutation for each sample
+  Index patches = 0;
+  Index prefix = 0;
+
+  bool defined() const { return places.defined(); }
+  Index tokens() const { return prefix + patches; }
+  Index all_tokens() const { return prefix + places.dim(1); }
+};
+
 /// What `patchify` makes of images [B, C, H, W].
 inline Shape patches_shape(const Shape& images, Index patch) {
   return {images[0], images[2] / patch * (images[3] / patch), images[1] * patch * patch};

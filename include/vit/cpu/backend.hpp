@@ -15,9 +15,11 @@
 #include "vit/cpu/l2_normalize.hpp"
 #include "vit/cpu/layer_norm.hpp"
 #include "vit/cpu/linear.hpp"
+#include "vit/cpu/lora.hpp"
 #include "vit/cpu/rope.hpp"
 #include "vit/cpu/token_matching.hpp"
 #include "vit/cpu/token_merging.hpp"
+#include "vit/cpu/token_subset.hpp"
 #include "vit/cpu/tokens.hpp"
 #endif
 
@@ -45,9 +47,11 @@ inline Backend make_backend() {
   add_l2_normalize_ops(ops);
   add_layer_norm_ops(ops);
   add_linear_ops(ops);
+  add_lora_ops(ops);
   add_rope_ops(ops);
   add_token_matching_ops(ops);
   add_token_merging_ops(ops);
+  add_token_subset_ops(ops);
   add_tokens_ops(ops);
   return ops;
 }

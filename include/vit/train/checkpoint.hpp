@@ -64,7 +64,7 @@ class Checkpoint {
     const NamedTensors tensors = state.tensors();
     const bool as_at_start =  // `on_epoch` has changed nothing but values
         run["model"] == identity::describe(state.model) &&
-        run["frozen"] == run["frozen_at_start"] &&
+        run["frozen"] == run["frozen_at_start"] && run.value("patch_dropout", 0.0) == 0 &&
         tensors.size() + 2 * run["frozen"].size() == 3 * state.model.parameters().size();
     const bool is_format_1 = as_at_start && archive_.bytes == 0 && state.first_comparable == 0 &&
                              state.task.name() == Classification::kName && state.ema == nullptr &&
@@ -137,6 +137,7 @@ class Checkpoint {
   void expect_same_run(const JsonValue& run) const {
     Json defaults = identity::describe(ViTConfig{});  // for fields that the file leaves out
     defaults.update(identity::describe(Classification(), Recipe{}));
+    defaults.update({{"lora", "none"}, {"patch_dropout", 0.0}});
     Json now = identity_;
     now["data"].erase("validation");
     // A model that is still in memory is as the run's `on_epoch` has left it.
@@ -146,6 +147,7 @@ class Checkpoint {
     };
     Json& model = now["model"];
     if (saved_as("frozen", frozen)) model.erase("trainable_parameters");
+    if (saved_as("patch_dropout", model.value("patch_dropout", 0.0))) model.erase("patch_dropout");
     if (saved_as("dropout", {model.value("dropout", 0.0), model.value("drop_path", 0.0)})) {
       model.erase("dropout");
       model.erase("drop_path");

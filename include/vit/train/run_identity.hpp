@@ -9,6 +9,7 @@
 #include "vit/data/batch.hpp"
 #include "vit/io/json.hpp"
 #include "vit/models/image_model.hpp"
+#include "vit/nn/lora.hpp"
 #include "vit/train/classification.hpp"
 
 namespace vit::detail::identity {
@@ -26,7 +27,10 @@ inline Json describe(const Layer& model) {
     config.mlp_dim = static_cast<int>(config.hidden_dim());
     json = describe(config);
     json.erase("mlp_ratio");
+    json["patch_dropout"] = whole->patch_dropout();
   }
+  const std::optional<LoraOptions> lora = lora_options(model);
+  json["lora"] = lora ? text(*lora) : "none";
   json["trainable_parameters"] = count_parameters(model.parameters()).trainable;
   return json;
 }

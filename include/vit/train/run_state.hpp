@@ -88,8 +88,10 @@ struct RunState {
                  {"epoch_so_far", {{"updates", updates}, {"seconds", seconds}}}};
     for (const EpochMetrics& metrics : std::span(history).subspan(skipped))
       json["history"].push_back(to_json(metrics));
-    if (const ImageModel* whole = model.image_model())
+    if (const ImageModel* whole = model.image_model()) {
       json["dropout"] = {whole->config().dropout, whole->config().drop_path};
+      json["patch_dropout"] = whole->patch_dropout();
+    }
     std::size_t k = 0;
     for (const std::string& name : total_names())
       json["epoch_so_far"][name] = totals.empty() ? 0 : totals[k++];
@@ -118,6 +120,7 @@ struct RunState {
       const std::vector<double> rates = json["dropout"].as_list<double>();
       json["dropout"].expect(rates.size() == 2, "two rates");
       whole->set_dropout(rates[0], rates[1]);
+      whole->set_patch_dropout(json.value_or("patch_dropout", 0.0));
     }
     if (ema != nullptr) ema->updates = json["ema_updates"].as<std::uint64_t>();
     if (json.has("frozen")) {

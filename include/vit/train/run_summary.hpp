@@ -21,6 +21,12 @@ inline Facts run_facts(const Layer& model, const std::string& recipe, const Data
             {"recipe", recipe},
             {"data", with_commas(train.size()) + " for training" +
                          (test != nullptr ? ", " + with_commas(test->size()) + purpose : "")}};
+  if (const std::optional<LoraOptions> lora = lora_options(model)) {
+    const Index trainable = count_parameters(model.parameters()).trainable;
+    all.emplace_back("LoRA", text(*lora, "; ", with_commas(trainable), " trainable parameters"));
+  }
+  if (whole != nullptr && whole->patch_dropout() > 0)
+    all.emplace_back("patches", text(100 * whole->patch_dropout(), "% dropped in training"));
   all.insert(all.end(), options.facts.begin(), options.facts.end());
   return all;
 }
