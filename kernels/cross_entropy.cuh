@@ -1,4 +1,4 @@
-/// The ops on logits, which are fp32. A warp takes a row.
+/// The ops on logits, which are fp32. A warp takes a row, and a thread a pixel.
 #pragma once
 
 #include "kernels/vector.cuh"
@@ -71,25 +71,33 @@ inline Tensor argmax(const Tensor& x) {
 }
 
 /// With t the smoothed, class-weighted target: loss = Σ t (lse - x), gradient = softmax · Σ t - t.
-struct SoftmaxCrossEntropy {
+struct CrossEntropyArguments {
   float* losses;
   float* gradients;
   float* correct;
   const float* logits;
-  const std::int32_t* labels;  // null if the targets are soft
-  const float* soft;
-  const float* weights;  // may be null
+  const std::int32_t* labels;  // null if the targets are floats
+  const float* floats;         // a row's probabilities, or a pixel's label
+  const float* weights;        // may be null
   int classes;
   float kept_share;
   float even_share;
+  float ignored_label;
 
+  VIT_DEVICE float target(int i, float given) const {
+    return (given * kept_share + even_share) * (weights != nullptr ? weights[i] : 1);
+  }
+};
+
+/// Logits [B, classes].
+struct RowCrossEntropy : CrossEntropyArguments {
   VIT_DEVICE void operator()(Index row) const {
     const Index start = row * classes;
     const float* x = logits + start;
-    const int label = labels != nullptr ? labels[row] : argmax_of_row(soft + start, classes);
-    const auto target = [&](int i) {
-      const float given = labels != nullptr ? static_cast<float>(i == label) : soft[start + i];
-      return (given * kept_share + even_share) * (weights != nullptr ? weights[i] : 1);
+    const int label = labels != nullptr ? labels[row] : argmax_of_row(floats + start, classes);
+    const bool ignored = labels != nullptr && static_cast<float>(label) == ignored_label;
+    const auto target_of = [&](int i) {
+      return target(i, labels != nullptr ? static_cast<float>(i == label) : floats[start + i]);
     };
 
     const int best = argmax_of_row(x, classes);
@@ -98,32 +106,79 @@ struct SoftmaxCrossEntropy {
     float loss = 0;
     float mass = 0;
     for (int i = lane_index(); i < classes; i += kWarp) {
-      const float t = target(i);
+      const float t = target_of(i);
       if (t != 0) loss += t * (largest - x[i] + logf(total));  // a masked class costs nothing
       mass += t;
     }
     loss = sum_of_lanes(loss);
     const float factor = sum_of_lanes(mass) / total;
     for (int i = lane_index(); i < classes; i += kWarp)
-      gradients[start + i] = expf(x[i] - largest) * factor - target(i);
+      gradients[start + i] = ignored ? 0 : expf(x[i] - largest) * factor - target_of(i);
     if (lane_index() != 0) return;
-    losses[row] = loss;
-    correct[row] = static_cast<float>(best == label);
+    losses[row] = ignored ? 0 : loss;
+    correct[row] = static_cast<float>(!ignored && best == label);
   }
 };
 
-inline CrossEntropy cross_entropy(const Tensor& logits, const Tensor& targets,
+/// Logits [B, classes, pixels], so that a warp reads neighbouring floats of each class.
+struct PixelCrossEntropy : CrossEntropyArguments {
+  Index pixels;
+
+  VIT_DEVICE void operator()(Index at) const {
+    const Index start = at / pixels * classes * pixels + at % pixels;
+    const float label = labels != nullptr ? static_cast<float>(labels[at]) : floats[at];
+    const bool ignored = label == ignored_label;
+    const auto x = [&](int i) { return logits[start + i * pixels]; };
+    const auto target_of = [&](int i) { return target(i, static_cast<float>(i) == label ? 1 : 0); };
+
+    int best = 0;
+    float largest = x(0);
+    for (int i = 1; i < classes; ++i) {
+      best = x(i) > largest ? i : best;
+      largest = fmaxf(largest, x(i));
+    }
+    float total = 0;
+    float loss = 0;
+    float mass = 0;
+    for (int i = 0; i < classes; ++i) {
+      const float t = target_of(i);
+      total += expf(x(i) - largest);
+      if (t != 0) loss += t * (largest - x(i));
+      mass += t;
+    }
+    const float factor = mass / total;
+    for (int i = 0; i < classes; ++i)
+      gradients[start + i * pixels] = ignored ? 0 : expf(x(i) - largest) * factor - target_of(i);
+    losses[at] = ignored ? 0 : loss + mass * logf(total);
+    correct[at] = static_cast<float>(!ignored && static_cast<float>(best) == label);
+  }
+};
+
+inline CrossEntropy cross_entropy(const Tensor& logits, const ClassTargets& targets,
                                   const Tensor& class_weights, float smoothing, float denominator) {
-  const bool are_labels = targets.dtype() == DType::i32;
+  const bool are_integers = targets.values.dtype() == DType::i32;
+  const bool is_dense = logits.rank() > 2;
   const Index batch = logits.dim(0);
   const auto classes = static_cast<int>(logits.dim(1));
-  CrossEntropy out{logits.empty_like({batch}), logits.empty_like(), logits.empty_like({batch})};
-  for_each<kWarp>(
-      batch, SoftmaxCrossEntropy{
-                 elements(out.losses), elements(out.grad), elements(out.correct), elements(logits),
-                 are_labels ? elements<std::int32_t>(targets) : nullptr,
-                 are_labels ? nullptr : elements(targets), elements(class_weights), classes,
-                 (1 - smoothing) / denominator, smoothing / classes / denominator});
+  const Shape each = is_dense ? targets.values.shape() : Shape{batch};
+  CrossEntropy out{logits.empty_like(each), logits.empty_like(), logits.empty_like(each)};
+  const CrossEntropyArguments arguments{
+      elements(out.losses),
+      elements(out.grad),
+      elements(out.correct),
+      elements(logits),
+      are_integers ? elements<std::int32_t>(targets.values) : nullptr,
+      are_integers ? nullptr : elements(targets.values),
+      elements(class_weights),
+      classes,
+      (1 - smoothing) / denominator,
+      smoothing / classes / denominator,
+      targets.ignored_label()};
+  if (is_dense) {
+    for_each(each.elements(), PixelCrossEntropy{arguments, each.elements() / batch});
+  } else {
+    for_each<kWarp>(batch, RowCrossEntropy{arguments});
+  }
   return out;
 }
 
