@@ -10,7 +10,7 @@ else()
   target_sources(example_support PRIVATE common/no_ranks.cpp)
 endif()
 
-foreach(program classify image_search image_train mnist_train)
+foreach(program classify image_search image_train mnist_train segmentation)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE example_support $<TARGET_NAME_IF_EXISTS:vit_cuda>)
 endforeach()

@@ -14,6 +14,7 @@
 #include "kernels/token_merging.cuh"
 #include "kernels/token_subset.cuh"
 #include "kernels/tokens.cuh"
+#include "kernels/upsample.cuh"
 
 namespace vit::cuda {
 
@@ -33,6 +34,7 @@ inline Backend make_backend() {
   add_token_merging_ops(ops);
   add_token_subset_ops(ops);
   add_tokens_ops(ops);
+  add_upsample_ops(ops);
   return ops;
 }
 

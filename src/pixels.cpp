@@ -4,4 +4,5 @@
 #include "vit/image/colour.hpp"
 #include "vit/image/geometry.hpp"
 #include "vit/image/image_file.hpp"
+#include "vit/image/mask.hpp"
 #include "vit/image/random_affine.hpp"

@@ -14,6 +14,7 @@
 #include "vit/data/image_folder.hpp"
 #include "vit/data/image_table.hpp"
 #include "vit/data/loader.hpp"
+#include "vit/data/masked_images.hpp"
 #include "vit/data/mnist.hpp"
 #include "vit/image/augmentation.hpp"
 #include "vit/image/image_file.hpp"
@@ -27,6 +28,7 @@
 #include "vit/nn/gradient_check.hpp"
 #include "vit/nn/loss.hpp"
 #include "vit/nn/sequential.hpp"
+#include "vit/nn/upsample.hpp"
 #include "vit/nn/weights.hpp"
 #include "vit/optim/clip.hpp"
 #include "vit/optim/optimizer.hpp"
@@ -35,6 +37,7 @@
 #include "vit/train/regression.hpp"
 #include "vit/train/run_folder.hpp"
 #include "vit/train/saved_run.hpp"
+#include "vit/train/segmentation.hpp"
 #include "vit/train/trainer.hpp"
 
 namespace vit::detail {

@@ -126,6 +126,7 @@ void exif(std::string_view bytes) {
   detail::exif::upright({Image({2, 3})}, detail::exif::orientation(bytes));
   detail::exif::orientation(bytes, bytes);
   detail::opaque_gif(bytes);
+  may_fail([&] { decode_mask(bytes); });
   detail::expect_decodable(bytes, "input");
 }
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "vit/core/op_types.hpp"
+#include "vit/core/upsampling.hpp"
 
 namespace vit {
 
@@ -125,6 +126,10 @@ struct Backend {
   Op<Tensor(In x, const TokenMean&)> mean_tokens{"mean_tokens"};
   Op<Tensor(In dy, const Shape& x, const TokenMean&)> mean_tokens_backward{"mean_tokens_backward"};
 
+  /// fp32 [B, N, C] to [B, C, H, W]: the patches' grid, resized bilinearly.
+  Op<Tensor(In x, const Upsampling&)> upsample_tokens{"upsample_tokens"};
+  Op<Tensor(In dy, const Upsampling&)> upsample_tokens_backward{"upsample_tokens_backward"};
+
   /// [B, N, D] to [B, count, D].
   Op<Tensor(In x, Index count)> first_tokens{"first_tokens"};
   /// x[:, :count] += first [B, count, D].
@@ -177,8 +182,9 @@ struct Backend {
   /// Over the last dimension.
   Op<Tensor(In x)> softmax{"softmax"};
   Op<Tensor(In x)> argmax{"argmax"};
-  /// `targets` are labels [B] or probabilities [B, classes]. Losses are divided by `denominator`.
-  Op<CrossEntropy(In logits, In targets, In class_weights, float smoothing, float denominator)>
+  /// Of logits [B, classes] or [B, classes, ...]. Losses are divided by `denominator`.
+  Op<CrossEntropy(In logits, const ClassTargets&, In class_weights, float smoothing,
+                  float denominator)>
       cross_entropy{"cross_entropy"};
 
   /// The Euclidean norm of all the tensors' elements together.

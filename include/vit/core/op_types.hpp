@@ -243,10 +243,23 @@ struct Merged {
   TokenGroups groups{};
 };
 
+/// What logits are scored against. For [B, classes]: int32 labels [B], or probabilities
+/// [B, classes]. For dense logits [B, classes, ...]: labels [B, ...], in int32 or fp32.
+struct ClassTargets {
+  Tensor values;
+  std::optional<std::int32_t> ignore_index;  ///< a label that has no loss and no gradient
+
+  ClassTargets(Tensor targets, std::optional<std::int32_t> ignored = {})
+      : values(std::move(targets)), ignore_index(ignored) {}
+
+  /// For kernels. NaN equals no label.
+  float ignored_label() const { return ignore_index ? static_cast<float>(*ignore_index) : NAN; }
+};
+
 struct CrossEntropy {
-  Tensor losses{};   ///< [B]: each sample's share of the loss
-  Tensor grad{};     ///< [B, classes]: of their sum
-  Tensor correct{};  ///< [B]: 1 where the top logit is the target's top class, else 0
+  Tensor losses{};   ///< [B], or the dense labels' shape: each one's share of the loss
+  Tensor grad{};     ///< of their sum, by the logits
+  Tensor correct{};  ///< like `losses`: 1 where the top logit is the target's top class, else 0
 };
 
 /// Slices of the optimizer's flat buffers.

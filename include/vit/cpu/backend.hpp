@@ -21,6 +21,7 @@
 #include "vit/cpu/token_merging.hpp"
 #include "vit/cpu/token_subset.hpp"
 #include "vit/cpu/tokens.hpp"
+#include "vit/cpu/upsample.hpp"
 #endif
 
 namespace vit::cpu {
@@ -53,6 +54,7 @@ inline Backend make_backend() {
   add_token_merging_ops(ops);
   add_token_subset_ops(ops);
   add_tokens_ops(ops);
+  add_upsample_ops(ops);
   return ops;
 }
 

@@ -90,6 +90,13 @@ class Task {
     return true;
   }
 
+  /// After that, for a loss whose denominator depends on the augmented targets: `load_batch` reads
+  /// the samples with this key. False skips the update.
+  virtual bool weigh_targets(const Dataset& /*data*/, std::span<const Index> /*samples*/,
+                             RandomKey /*augmentation*/) {
+    return true;
+  }
+
   /// If the recipe mixes: each sample with the one before it.
   virtual Batch mix(const Batch& batch, RandomKey /*key*/) const { return batch; }
 

@@ -29,6 +29,7 @@ class TrainingStep {
   /// `number` counts the updates before this one, and decides the dropout masks.
   void run(const UpdateSamples& samples, Index number) {
     if (!task_.begin_update(data_, samples.indices())) return;
+    if (!task_.weigh_targets(data_, samples.indices(), samples.augmentation())) return;
     const auto learn = [&](const Batch& batch, Tape& tape) {
       const Tensor outputs = model_.forward(batch.images, tape);
       TaskLoss loss =

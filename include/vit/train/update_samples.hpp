@@ -34,6 +34,7 @@ class UpdateSamples {
   std::span<const Index> indices() const { return indices_; }
   /// Where this rank's are among them.
   Range own() const { return own_; }
+  RandomKey augmentation() const { return options_.augmentation; }
 
   /// Loads them once and keeps them there, for a benchmark that learns from them again and again.
   void keep_on(Device device) {
