@@ -55,7 +55,7 @@ vit_install_headers(vit::stb stb_image_write.h stb)
 vit_install_licences("${CMAKE_INSTALL_DOCDIR}/licences" cli11:libcli11-dev libcsv:libcsv-dev)
 
 if(VIT_BUILD_EXAMPLES)
-  set(programs attention_bench classify image_search image_train mnist_train model_bench)
+  set(programs attention_bench classify image_search image_train mnist_train model_bench segmentation)
   file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
   set_property(TARGET ${programs} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}/vit")
   install(TARGETS ${programs})

@@ -1,5 +1,6 @@
 # A toolchain file for Debian's MinGW. Wine runs the programs.
 set(CMAKE_SYSTEM_NAME Windows)
+set(CMAKE_CXX_FLAGS_INIT -Wa,-mbig-obj)  # several test files as one have many sections
 set(CMAKE_SYSTEM_PROCESSOR AMD64)
 set(CMAKE_CXX_COMPILER x86_64-w64-mingw32-g++-posix)
 set(CMAKE_FIND_ROOT_PATH /usr/x86_64-w64-mingw32)

@@ -1,6 +1,7 @@
 /// The flags of `image_train`.
 #pragma once
 
+#include <exception>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,7 @@ struct ImageFlags {
   std::string task;
   std::optional<double> validation_share;
   bool verify = true;
+  std::exception_ptr unverified_error;  ///< of an earlier try without `verify`
   bool folders_are_classes = false;
   bool group_duplicates = true;
   std::string model;

@@ -12,12 +12,13 @@ inline bool fits_head_to_embeddings(const ImageFlags& flags, CLI::App& app) {
     return false;
   return app.get_option_group("Recipe")->count_all() == app.count("--seed") &&
          app.get_option_group("Augmentation")->count_all() == 0 && app.count("--dropout") == 0 &&
-         app.count("--drop-path") == 0;
+         app.count("--drop-path") == 0 && app.count("--patch-dropout") == 0;
 }
 
 /// Runs `train` without decoding every image first, since embedding decodes it anyway. If that
-/// fails, as on a damaged image, it starts over with the check, so that the split is the one that
-/// every other run makes. The embeddings so far are kept, as for any resumed run.
+/// fails, it starts over with the check, so that the split is the one that every other run makes.
+/// The embeddings so far are kept, as for any resumed run. If no image is damaged, the error
+/// stands.
 inline int verify_only_on_failure(ImageFlags& flags, RunFlags& run, vit::FunctionRef<int()> train) {
   // Ranks could not tell whether they have all failed.
   if (!flags.verify || ranks().size() > 1) return train();
@@ -27,6 +28,7 @@ inline int verify_only_on_failure(ImageFlags& flags, RunFlags& run, vit::Functio
     return train();
   } catch (const vit::Error&) {
     flags.verify = true;
+    flags.unverified_error = std::current_exception();
     run.resume = !run.out.empty();
   }
   return train();

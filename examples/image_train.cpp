@@ -50,7 +50,7 @@ void match_classes(vit::VisionTransformer& model, vit::ImageSet& data, const Ima
   if (data.task != vit::TaskKind::classification) return match_outputs(model, data, flags);
   const std::vector<std::string>& classes = data.train.class_names;
   if (!flags.eval_only && (!std::ranges::is_permutation(classes, model.labels()) ||
-                           examples::task_of(model) != data.task))
+                           model.problem_type() == vit::ProblemType::regression))
     return model.reset_head(classes);
   vit::require(!model.labels().empty(), flags.model,
                " has no head, so there is nothing to evaluate");
@@ -97,6 +97,8 @@ vit::ImageSet load_data(const ImageFlags& flags, const vit::VisionTransformer* m
                                      .folders_are_classes = flags.folders_are_classes,
                                      .group_duplicates = flags.group_duplicates};
   vit::ImageSet data = read_images(flags, options, model, scores_all);
+  if (flags.unverified_error && data.skipped.unreadable.empty())
+    std::rethrow_exception(flags.unverified_error);
   report(data.skipped);
   if (!data.validation_split.empty()) {
     std::cout << "scoring the split " << data.validation_split << '\n';

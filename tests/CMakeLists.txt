@@ -21,6 +21,8 @@ endif()
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp)
 list(FILTER cases EXCLUDE REGEX "/dispatch_test.cpp$")
 add_library(test_cases OBJECT support/support.cpp ${cases})
+# The test files instantiate much of the same code, so the checking presets compile several as one.
+set_target_properties(test_cases PROPERTIES UNITY_BUILD "${VIT_UNITY_TESTS}" UNITY_BUILD_BATCH_SIZE 9)
 target_include_directories(test_cases PUBLIC .)
 target_compile_definitions(test_cases PRIVATE VIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_cases PUBLIC vit::compiled vit::csv vit::text Catch2::Catch2WithMain)

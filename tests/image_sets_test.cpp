@@ -191,8 +191,8 @@ TEST_CASE("duplicates of training images are neither validated on nor scored") {
 
   std::filesystem::rename(folder / split / "a/0.PNG", folder / split / "b/misfiled.PNG");
   add_images(folder / split / "a", 1);
-  const ImageSet set =
-      (split == "val" ? load_image_set : load_images_to_score)(folder.path(), options);
+  const ImageSet set = split == "val" ? load_image_set(folder.path(), options)
+                                      : load_images_to_score(folder.path(), options);
   REQUIRE(names_and_labels(set.validation) == std::vector<std::string>{"a/0.PNG=0"});
   CHECK(set.validation.items[0].content_hash ==
         hash_bytes(file_content(folder / split / "a/0.PNG")));

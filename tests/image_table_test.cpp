@@ -67,6 +67,7 @@ TEST_CASE("a CSV file as spreadsheets save it gives what a clean one does") {
     INFO(printable(content));
     CHECK(sheets.read(content) == "regression kg a.png=1.5 b.png=-2000 in/d.png=1234.25");
   }
+  CHECK_FAILS(sheets.read("file,id,kg\na.png,3,0.5\nb.png,4,1.5"), "\"id\" has only whole numbers");
   CHECK(sheets.read("Title\na.png;1,5\nb.png;2,25") == "regression target 1 a.png=1.5 b.png=2.25");
 }
 
@@ -74,6 +75,7 @@ TEST_CASE("a CSV file's classes, tags and splits are read in each of their forms
   const Sheets sheets;
   for (const char* content :
        {"file,tags\na.png,cat;dog\nb.png,cat\nc.png,\n", "a.png,\"dog, cat\"\nb.png,cat\nc.png\n",
+        "file,tags\nc.png,\na.png,cat;dog\nb.png,cat\n", "c.png\na.png,cat;dog\nb.png,cat\n",
         "file,cat,dog\na.png,1,1\nb.png,1,0\nc.png,0,0\n",
         "file;cat;dog\na.png;x;X\nb.png;x\nc.png;;\n",
         "file,cat,dog\na.png,TRUE,TRUE\nb.png,TRUE,FALSE\nc.png,FALSE,FALSE\n"}) {

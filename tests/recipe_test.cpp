@@ -8,7 +8,7 @@
 namespace vit::test {
 namespace {
 
-VisionTransformer fresh_model() {
+VisionTransformer seeded_model() {
   manual_seed(0);
   return VisionTransformer(small_config(0.1));
 }
@@ -47,7 +47,7 @@ class Scripted : public Task {
 TEST_CASE("the Trainer scores and returns the average of the weights that it trains", "[device]") {
   const TensorDataset data = small_dataset(16);
   Recipe recipe{.epochs = 14, .batch_size = 16, .lr = 0.01};
-  VisionTransformer plain = fresh_model();
+  VisionTransformer plain = seeded_model();
   place(plain);
   Doubles expected;
   const auto average = [&](const EpochMetrics& epoch) {
@@ -60,7 +60,7 @@ TEST_CASE("the Trainer scores and returns the average of the weights that it tra
   const FitResult raw = Trainer(plain, recipe).fit(data, {.quiet = true, .on_epoch = average});
 
   recipe.ema = 0.5;
-  VisionTransformer model = fresh_model();
+  VisionTransformer model = seeded_model();
   place(model);
   const FitResult result = Trainer(model, recipe).fit(data, data, {.quiet = true});
   check_close(all_values(model), expected, 10);
@@ -87,7 +87,7 @@ TEST_CASE("a run with an average resumes to the same bytes, whatever on_epoch do
   const TensorDataset data = small_dataset(32);
   const TemporaryFolder folder;
   const auto run = [&](const char* name, int stop_after) {
-    VisionTransformer model = fresh_model();
+    VisionTransformer model = seeded_model();
     model.block(0).freeze();
     std::atomic<bool> stop = false;
     const auto change = [&](const EpochMetrics& epoch) {
@@ -136,7 +136,7 @@ TEST_CASE("a run out of patience has finished, and a merit that is not finite is
   Scripted task({none, 1, 0, 2, 2, HUGE_VAL, 3, 4});
   const Recipe recipe{.epochs = 8, .patience = 2};
   for (int again = 0; again < 2; ++again) {
-    VisionTransformer model = fresh_model();
+    VisionTransformer model = seeded_model();
     const FitResult result = Trainer(model, task, recipe)
                                  .fit(data, data,
                                       {.out = folder / "run",
@@ -155,7 +155,7 @@ TEST_CASE("a run out of patience has finished, and a merit that is not finite is
   CHECK_THAT(file_content(folder / "metrics"), ContainsSubstring(R"("test_score":null)"));
   CHECK_THAT(file_content(folder / "run/checkpoint.safetensors"),
              ContainsSubstring(R"(format_version\":2)"));
-  VisionTransformer model = fresh_model();
+  VisionTransformer model = seeded_model();
   CHECK_FAILS(Trainer(model, recipe).fit(data), "patience needs a set to validate on");
   CHECK_FAILS(Trainer(model, {.ema = 1}), "ema must be at least 0 and below 1");
 }

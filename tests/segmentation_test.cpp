@@ -6,7 +6,7 @@ namespace vit::test {
 namespace {
 
 constexpr std::int32_t kVoid = 255;
-const MaskClasses kClasses{{"<sky>", "road", "car"}, kVoid};
+const MaskClasses kMaskClasses{{"<sky>", "road", "car"}, kVoid};
 
 struct Expected {
   Doubles losses, grad, correct;
@@ -183,7 +183,7 @@ TEST_CASE("segmentation takes the mean over the whole update, however it is cut 
                       .class_weights = {1, 3, 0.5},
                       .eps = 1};
   Sequential model = small_head();
-  Segmentation task(kClasses);
+  Segmentation task(kMaskClasses);
   const FitResult result = Trainer(model, task, recipe).fit(data, {.quiet = true});
 
   Sequential by_hand = small_head();
@@ -215,7 +215,7 @@ TEST_CASE("segmentation skips an update whose pixels are all ignored", "[device]
   const TensorDataset both(tokens, masks);
   const auto trained_on = [](const Dataset& data) {
     Sequential model = small_head();
-    Segmentation task(kClasses);
+    Segmentation task(kMaskClasses);
     const Recipe recipe{.epochs = 4, .batch_size = 1, .schedule = Schedule::constant, .warmup = 0};
     Trainer(model, task, recipe).fit(data, {.quiet = true});
     return doubles(all_values(model));
@@ -236,7 +236,7 @@ TEST_CASE("segmentation counts IoU over the whole set", "[device-fp32]") {
   const Tensor masks = Tensor::from({0, 1, 1, 1, kVoid, 1}, {2, 1, 3});
   UpsampleTokens model({1, 3}, {1, 3});
   place(model);
-  const Segmentation task(kClasses);
+  const Segmentation task(kMaskClasses);
   const Evaluation result = evaluate(model, task, TensorDataset(tokens, masks), GENERATE(1, 2));
   CHECK(result.metrics == Metrics{{"mIoU", (0.5 + 0.75) / 2}, {"pixel_accuracy", 0.8}});
   const double e = std::numbers::e;

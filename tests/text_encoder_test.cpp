@@ -7,7 +7,7 @@
 namespace vit::test {
 namespace {
 
-Path model_path(const std::string& name) {
+Path two_towers(const std::string& name) {
 #ifdef VIT_WITHOUT_TOKENIZERS
   SKIP("this build has no SentencePiece or no utf8proc");
 #endif
@@ -21,10 +21,10 @@ std::vector<std::string> texts() {
   return {"a photo of a ant.", "a photo of a honey bee.", "a photo of a wasp.", "", overlong};
 }
 
-TextEncoder load_changed(const std::string& name, const std::string& before,
-                         const std::string& after) {
+TextEncoder changed_text_tower(const std::string& name, const std::string& before,
+                               const std::string& after) {
   const TemporaryFolder folder;
-  std::filesystem::copy(model_path(name), folder.path());
+  std::filesystem::copy(two_towers(name), folder.path());
   std::string config = file_content(folder / "config.json");
   REQUIRE(config.find(before) != std::string::npos);
   write_file(folder / "config.json", config.replace(config.find(before), before.size(), after));
@@ -38,7 +38,7 @@ TEST_CASE("a text tower gives transformers' embeddings, alone or in a batch", "[
   CAPTURE(name);
   const Tensor expected = fixture("models/encoder_outputs").at(name + ".texts");
   const TextEncoder encoder =
-      TextEncoder::load(model_path(name), {test_precision(), test_device(), name == "clip"});
+      TextEncoder::load(two_towers(name), {test_precision(), test_device(), name == "clip"});
   check_close(encoder.embed(texts()), expected, through_layers_on_device());
   check_close(encoder.embed({texts()[1]}), expected.slice(1, 2), through_layers_on_device());
   CHECK(encoder.embed({}).shape() == Shape{0, encoder.feature_dim()});
@@ -49,10 +49,10 @@ TEST_CASE("a zero-shot head scores as its family does, and is saved as a classif
   CAPTURE(name);
   const NamedTensors all = fixture("models/encoder_outputs");
   const Tensor& images = all.at(name + ".images");
-  VisionTransformer model = VisionTransformer::load(model_path(name));
+  VisionTransformer model = VisionTransformer::load(two_towers(name));
   place(model);
   const std::vector<float> embedding = model.embed(images).to_vector();
-  TextEncoder::load(model_path(name)).set_zero_shot_head(model, {"ant", "honey bee", "wasp"});
+  TextEncoder::load(two_towers(name)).set_zero_shot_head(model, {"ant", "honey bee", "wasp"});
   check_close(model.forward(images), all.at(name + ".zero_shot"), through_layers_on_device(), 1);
   const auto both = model.embed_and_forward(images);
   CHECK(both.embedding.to_vector() == embedding);
@@ -70,20 +70,20 @@ TEST_CASE("a zero-shot head scores as its family does, and is saved as a classif
 }
 
 TEST_CASE("a text tower refuses what it cannot score, and leaves the model as it was") {
-  VisionTransformer model = VisionTransformer::load(model_path("clip"));
-  const TextEncoder clip = TextEncoder::load(model_path("clip"));
+  VisionTransformer model = VisionTransformer::load(two_towers("clip"));
+  const TextEncoder clip = TextEncoder::load(two_towers("clip"));
   CHECK_FAILS(clip.set_zero_shot_head(model, {"ant", "bee"}, "a photo"), "has no {}");
   CHECK_FAILS(clip.set_zero_shot_head(model, {"ant"}), "at least two");
   CHECK_FAILS(clip.set_zero_shot_head(model, {}), "no labels");
   CHECK_FAILS(clip.set_zero_shot_head(model, {"ant", "\xff"}), "UTF-8");
-  CHECK_FAILS(TextEncoder::load(model_path("siglip")).set_zero_shot_head(model, {"ant"}),
+  CHECK_FAILS(TextEncoder::load(two_towers("siglip")).set_zero_shot_head(model, {"ant"}),
               "the image tower is of another model");
   CHECK_FALSE(model.has_head());
   for (const char* name : {"vit", "clip_tower", "timm_clip"})
-    CHECK_FAILS(TextEncoder::load(model_path(name)), "has no text tower");
-  CHECK_FAILS(
-      load_changed("siglip", "\"max_position_embeddings\": 24", "\"max_position_embeddings\": 25"),
-      "position_embedding.weight has the shape");
+    CHECK_FAILS(TextEncoder::load(two_towers(name)), "has no text tower");
+  CHECK_FAILS(changed_text_tower("siglip", "\"max_position_embeddings\": 24",
+                                 "\"max_position_embeddings\": 25"),
+              "position_embedding.weight has the shape");
 }
 
 }  // namespace vit::test

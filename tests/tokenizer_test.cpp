@@ -67,7 +67,7 @@ void check_ids(const Folder& folder, const std::string& expected = "expected.txt
   CHECK(count > 30);
 }
 
-std::string repeated(const std::string& part, std::size_t bytes) {
+std::string filling(const std::string& part, std::size_t bytes) {
   std::string whole;
   while (whole.size() < bytes) whole += part;
   return whole;
@@ -124,11 +124,10 @@ TEST_CASE("a tokenizer refuses bad text and truncates huge text") {
   CHECK_FAILS(tokenizer.encode("cat", 1), "max_tokens must be at least");
 
   for (const std::string part : {"the cat ", "猫の写真"}) {
-    CHECK(tokenizer.encode(repeated(part, 1 << 20), 20) ==
-          tokenizer.encode(repeated(part, 600), 20));
+    CHECK(tokenizer.encode(filling(part, 1 << 20), 20) == tokenizer.encode(filling(part, 600), 20));
   }
-  CHECK(tokenizer.encode(repeated("a", 1 << 20), 20).size() == 20);
-  const std::string longest = repeated("cat ", Tokenizer::kMostTextBytes);
+  CHECK(tokenizer.encode(filling("a", 1 << 20), 20).size() == 20);
+  const std::string longest = filling("cat ", Tokenizer::kMostTextBytes);
   CHECK(tokenizer.encode(longest, 1 << 20).size() > longest.size() / 4);
   CHECK_FAILS(tokenizer.encode(longest + "s", 1 << 20), "the first 32768, which is the limit");
 }
@@ -136,7 +135,7 @@ TEST_CASE("a tokenizer refuses bad text and truncates huge text") {
 TEST_CASE("threads share a tokenizer") {
   const std::string name = GENERATE("clip", "siglip", "gemma");
   const Tokenizer tokenizer = Folder(name).load();
-  const std::string sentence = repeated("A photo of the café. ", 2000);
+  const std::string sentence = filling("A photo of the café. ", 2000);
   std::vector<Ids> results(4);
   std::vector<std::thread> threads;
   threads.reserve(results.size());

@@ -9,7 +9,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-VisionTransformer fresh_model(double dropout = 0.1) {
+VisionTransformer model_to_train(double dropout = 0.1) {
   manual_seed(0);
   return VisionTransformer(small_config(dropout));
 }
@@ -78,7 +78,7 @@ TEST_CASE("threads and accumulation change a run by rounding alone, and a rerun 
       small_dataset(49);  // the last batch has one sample, so slices are empty
   const auto logits = [&](int threads, int accumulation) {
     const ScopedThreads scoped(threads);
-    VisionTransformer model = fresh_model();
+    VisionTransformer model = model_to_train();
     randomize(model);
     Trainer(model, {.epochs = 2,
                     .batch_size = 24 / accumulation,
@@ -132,7 +132,7 @@ TEST_CASE("a run that is stopped anywhere and resumed ends with the same bytes")
   const TensorDataset data = small_dataset(40);
   const Recipe recipe{.epochs = 3, .batch_size = 16};
   const TemporaryFolder folder;
-  VisionTransformer unbroken = fresh_model();
+  VisionTransformer unbroken = model_to_train();
   const FitResult expected =
       Trainer(unbroken, recipe).fit(data, data, {.out = folder / "whole", .quiet = true});
 
@@ -142,7 +142,7 @@ TEST_CASE("a run that is stopped anywhere and resumed ends with the same bytes")
   std::atomic<bool> stop = false;
   FitOptions stoppable = options;
   stoppable.stop = &stop;
-  VisionTransformer stopped = fresh_model();
+  VisionTransformer stopped = model_to_train();
   const Watched stopping(data, [&](Index reads, std::span<float>) {
     if (reads == reads_before_stop) stop = true;
   });
@@ -244,7 +244,7 @@ TEST_CASE(
   });
   const Recipe recipe{.epochs = 3, .batch_size = 8};
   const TemporaryFolder folder;
-  VisionTransformer model = fresh_model();
+  VisionTransformer model = model_to_train();
   CHECK_THROWS_WITH(Trainer(model, recipe).fit(spoiled, {.out = folder / "a", .quiet = true}),
                     ContainsSubstring("the loss is not finite") &&
                         ContainsSubstring("in epoch 2") &&
@@ -252,13 +252,13 @@ TEST_CASE(
   CHECK(std::isfinite(evaluate(model, data).loss));
 
   Trainer(model, recipe).fit(data, {.out = folder / "a", .resume = true, .quiet = true});
-  VisionTransformer unspoiled = fresh_model();
+  VisionTransformer unspoiled = model_to_train();
   Trainer(unspoiled, recipe).fit(data, {.quiet = true});
   CHECK(all_values(model).to_vector() == all_values(unspoiled).to_vector());
 }
 
 TEST_CASE("the Trainer refuses bad recipes and data before it writes anything") {
-  VisionTransformer model = fresh_model();
+  VisionTransformer model = model_to_train();
   const TensorDataset data = small_dataset(4);
   const TemporaryFolder folder;
   const FitOptions options{.out = folder / "run", .quiet = true};

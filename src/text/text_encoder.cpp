@@ -95,12 +95,17 @@ class TextEncoder::Tower {
     if (texts.empty()) return Tensor::empty({0, feature_dim()});
     const Tensor ids = Tensor::empty({std::ssize(texts), text_.max_tokens}, DType::i32);
     parallel_each(ids.dim(0), [&](Index i) { tokenize(texts[i], ids.slice(i, i + 1)); });
+    if (!layers_.value().device().is_host()) {
+      constexpr Index kBatch = 256;
+      std::vector<Tensor> batches;
+      for (Index first = 0; first < ids.dim(0); first += kBatch)
+        batches.push_back(encode(ids.slice(first, std::min(first + kBatch, ids.dim(0)))));
+      return concatenate(batches);
+    }
     constexpr Index kMicroBatch = 8;
+    const auto infer = [&](const Tensor& part) { return encode(part); };
     Tensor embeddings;
-    run_request([&] {
-      embeddings = infer_in_micro_batches(ids, kMicroBatch,
-                                          [&](const Tensor& part) { return encode(part); });
-    });
+    run_request([&] { embeddings = infer_in_micro_batches(ids, kMicroBatch, infer); });
     return embeddings;
   }
 

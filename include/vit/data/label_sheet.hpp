@@ -38,12 +38,16 @@ class LabelSheet {
   };
 
   LabelSheet(const Table& cells, Skipped& skipped) : table(cells) {
-    const auto first = std::ranges::find_if(table.rows, [&](const Table::Row& row) {
+    auto first = std::ranges::find_if(table.rows, [&](const Table::Row& row) {
       const auto file = std::ranges::find_if(row.cells, [&](auto& c) { return names_image(c); });
       file_column_ = file - row.cells.begin();
       return file != row.cells.end() && row.cells.size() > file_column_ + 1;
     });
     if (first == table.rows.end()) refuse_layout();
+    // Images with no tag have no later cell, and may come before that row.
+    first = std::find_if(table.rows.begin(), first, [&](const Table::Row& row) {
+      return row.cells.size() > file_column_ && names_image(row.cells[file_column_]);
+    });
     for (const Table::Row& row : std::span(first, table.rows.end())) add_entry(row);
     find_header({table.rows.begin(), first});
     note_other_rows(header_ != nullptr ? *header_ : *first, skipped);

@@ -76,12 +76,16 @@ struct LabelledImages {
       original[i] = group_duplicates && hash ? first_with_hash.emplace(*hash, i).first->second : i;
       if (class_of(items[i]) != items[original[i]].label) stays[original[i]] = true;
     }
-    std::vector<std::vector<std::pair<std::uint64_t, Index>>> by_class(class_names.size());
+    std::vector<std::vector<std::pair<std::uint64_t, Index>>> by_class(class_names.size() + 1);
     for (Index i = 0; i < size(); ++i) {
       if (original[i] != i || stays[i]) continue;
       RandomKey hash;
       for (const unsigned char letter : items[i].name) hash = hash[letter];
-      by_class[class_of(items[i])].emplace_back(hash.bits, i);
+      // Images with no tag are a group of their own.
+      const std::vector<float>& target = items[i].target;
+      const bool has_no_tag =
+          !target.empty() && std::ranges::count(target, 0.0F) == std::ssize(target);
+      (has_no_tag ? by_class.back() : by_class[class_of(items[i])]).emplace_back(hash.bits, i);
     }
     std::vector<bool> leaves(items.size());
     for (auto& members : by_class) {

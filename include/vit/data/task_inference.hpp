@@ -22,9 +22,18 @@ inline TaskKind infer_from_flags(const LabelCells& cells, const LabelCells::Cell
 }
 
 inline TaskKind infer_from_numbers(const LabelCells& cells, const LabelCells::Cell& first) {
+  std::vector<bool> has_fraction(cells.sheet.columns.size());
   for (const std::vector<float>& row : cells.numbers()) {
-    if (std::ranges::any_of(row, [](float value) { return value != std::trunc(value); }))
-      return TaskKind::regression;
+    for (std::size_t k = 0; k < row.size(); ++k)
+      has_fraction[k] = has_fraction[k] || row[k] != std::trunc(row[k]);
+  }
+  const auto whole = std::find(has_fraction.begin(), has_fraction.end(), false);
+  if (whole == has_fraction.end()) return TaskKind::regression;
+  if (std::count(has_fraction.begin(), has_fraction.end(), true) > 0) {
+    fail(cells.sheet.table.source, ": the column ",
+         in_quotes(cells.sheet.columns[whole - has_fraction.begin()].name),
+         " has only whole numbers, so could be a class or an id; remove it, or give --task "
+         "regression");
   }
   const auto no_flag = cells.find([](std::string_view cell) { return !read_flag(cell); });
   refuse_to_guess(cells, no_flag.value_or(first),

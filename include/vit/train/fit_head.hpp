@@ -64,7 +64,8 @@ inline Recipe prepare_head_fit(Layer& model, const Linear& head, Task& task, con
                                const Dataset* test, const HeadOptions& options) {
   require(!options.l2 || (*options.l2 > 0 && std::isfinite(*options.l2)),
           "fit_head: l2 must be positive and finite, not ", options.l2.value_or(0));
-  require(!head.is_wrapped(), "fit_head: the head must be a plain Linear, not a wrapped one");
+  require(!head.is_wrapped() && !head.lora(),
+          "fit_head: the head must be a plain Linear, not a wrapped or adapted one");
   Recipe recipe{.class_weights = options.class_weights, .seed = options.seed};
   Communicator& ranks = *options.ranks;
   if (ranks.size() > 1) {

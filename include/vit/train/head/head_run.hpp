@@ -161,6 +161,8 @@ class HeadRun {
     json["backbone"].erase("num_classes");
     json["backbone"].erase("trainable_parameters");
     json["backbone"]["precision"] = text(model_.precision());
+    if (const auto settings = model_.info().preprocessing)
+      json["backbone"]["resize"] = text(settings->resize, ' ', settings->crop_share);
     json["data"]["hash_of_samples"] = text(sets_[0].hash());
     json["data"]["validation"] = test_ != nullptr ? identity::describe(*test_) : Json();
     json["data"]["hash_of_validation_samples"] = test_ != nullptr ? text(sets_[1].hash()) : "";
