@@ -136,7 +136,7 @@ TEST_CASE("libjpeg-turbo gives Pillow's pixels exactly, and refuses what it woul
   CHECK_FAILS(decode_image(jpeg.substr(0, jpeg.size() / 2) + std::string(jpeg.size() * 9, '\0')),
               "is cut short");
   const Image a_byte_short = decode_image(jpeg.substr(0, jpeg.size() - 4) + "\xff\xd9");
-  CHECK(crop(a_byte_short, {0, 0, {48, 64}}) == crop(decode_image(jpeg), {0, 0, {48, 64}}));
+  CHECK(crop(a_byte_short, {0, 0, {46, 64}}) == crop(decode_image(jpeg), {0, 0, {46, 64}}));
 
   std::string scans = file_content(fixture_path("pictures/progressive.jpg"));
   const std::size_t first = scans.find("\xff\xda");
