@@ -13,6 +13,7 @@
 #include "common/hub.hpp"
 #include "common/interrupt.hpp"
 #include "common/labels.hpp"
+#include "common/operands.hpp"
 #include "common/problems.hpp"
 #include "common/program.hpp"
 #include "common/run_on_files.hpp"
@@ -41,7 +42,6 @@ struct Flags {
 Flags parse_flags(CLI::App& app, int argc, char** argv) {
   Flags flags;
   Path labels_file;
-  app.add_option("images", flags.images, "Image files, or folders of them");
   app.add_option("--model", flags.model, "A model's folder, or its name on the Hugging Face hub")
       ->required();
   app.add_option("--top", flags.format.top, "How many classes to print; default: 5")
@@ -59,18 +59,21 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
 
   CLI::App& zero_shot = *app.add_option_group("Zero-shot", "Your own classes, with CLIP or SigLIP");
   auto* file = examples::add_path(zero_shot, "--labels", labels_file, "A file with a label a line");
-  auto* label = zero_shot.add_option("--label", flags.labels, "One label; repeat it for each")
-                    ->allow_extra_args(false)
+  // Not bound to a vector, for which CLI11 would split `[a,b]`.
+  auto* label = zero_shot.add_option("--label")
+                    ->description("One label; repeat it for each")
+                    ->type_name("TEXT")
+                    ->take_all()
                     ->excludes(file);
   auto* prompt = zero_shot.add_option("--template", flags.prompt,
                                       "The text for a label; default: " + flags.prompt);
   auto* save = examples::add_path(zero_shot, "--save", flags.save,
                                   "A folder that gets the classifier, as a model of its own");
   flags.device.add_to(app);
-  app.parse(argc, argv);
+  flags.images = examples::parse_with_operands(app, argc, argv, "image files, or folders of them");
 
-  flags.labels = file->count() > 0 ? examples::read_labels(vit::InputFile(labels_file))
-                                   : examples::distinct_labels(flags.labels);
+  flags.labels = file->count() > 0 ? examples::read_labels(labels_file)
+                                   : examples::distinct_labels(label->results());
   vit::require(label->count() == 0 || !flags.labels.empty(), "--label is empty");
   for (const CLI::Option* option : {prompt, save}) {
     vit::require(option->count() == 0 || !flags.labels.empty(), option->get_name(),
@@ -170,7 +173,10 @@ int classify(CLI::App& app, int argc, char** argv) {
   const Flags flags = parse_flags(app, argc, argv);
   flags.device.set_threads();
   if (!flags.save.empty()) {  // with exact weights, whatever precision the images then get
-    load_model(flags, {.device = flags.device.device, .precision = "fp32"}).save(flags.save);
+    auto exact = load_model(flags, {.device = flags.device.device, .precision = "fp32"});
+    exact.set_token_merging(flags.merge_share);  // only to refuse a bad share before any writing
+    exact.set_token_merging(0);
+    exact.save(flags.save);
     if (flags.images.empty()) return 0;
   }
   auto model = flags.save.empty() ? load_model(flags, flags.device)

@@ -12,10 +12,12 @@
 
 #include "common/hub.hpp"
 #include "common/interrupt.hpp"
+#include "common/operands.hpp"
 #include "common/problems.hpp"
 #include "common/program.hpp"
 #include "common/run_on_files.hpp"
 #include "search/changes.hpp"
+#include "search/copies.hpp"
 #include "search/index_writer.hpp"
 #include "search/progress.hpp"
 #include "search/results.hpp"
@@ -46,8 +48,6 @@ struct Flags {
 
 Flags parse_flags(CLI::App& app, int argc, char** argv) {
   Flags flags;
-  std::vector<std::string> folders;
-  app.add_option("folders", folders, "Folders of images, to bring the index up to date with");
   app.add_option("--model", flags.model, "A model's folder, or its name on the Hugging Face hub")
       ->required();
   examples::add_path(app, "--index", flags.index, "The index's folder")->required();
@@ -64,7 +64,8 @@ Flags parse_flags(CLI::App& app, int argc, char** argv) {
   app.add_flag("--json", flags.json, "Print a line of JSON for each image");
   examples::add_path(app, "--html", flags.html, "An .html file that gets a contact sheet");
   flags.device.add_to(app);
-  app.parse(argc, argv);
+  const std::vector<std::string> folders = examples::parse_with_operands(
+      app, argc, argv, "folders or images, to bring the index up to date with");
   flags.rule.same_layout = threshold->count() == 0;
   for (const std::string& folder : folders) flags.folders.push_back(vit::path_of(folder));
 
@@ -134,6 +135,7 @@ class ImageSearch {
     examples::IndexWriter index({flags_.index}, identity_);
     auto [to_embed, to_drop, deleted] =
         examples::FolderScan(flags_.folders, problems_).changes_to(index.read());
+    if (!to_embed.empty()) model();  // so that a run that is refused drops no row
     if (std::count(to_drop.begin(), to_drop.end(), true) > 0) index.drop(to_drop);
     const Index before = index.size();
     const bool finished = to_embed.empty() || embed_into(index, to_embed);
@@ -181,6 +183,7 @@ class ImageSearch {
       std::cout << (flags_.json ? as_json(section) : as_text(section));
     std::cout.flush();
     if (sections.empty()) std::cerr << "no duplicates\n";
+    if (!flags_.duplicates) mention_missing_files(sections.front().results);
     if (flags_.html.empty()) return;
 
     std::string title = flags_.text.value_or("Duplicates");
@@ -190,6 +193,15 @@ class ImageSearch {
       sections.insert(sections.begin(), {"The example", {{vit::utf8(absolute(flags_.like))}}});
     }
     write_contact_sheet(flags_.html, title, sections);
+  }
+
+  static void mention_missing_files(const std::vector<examples::Result>& results) {
+    const Index missing = std::count_if(results.begin(), results.end(), [](const auto& result) {
+      return examples::is_missing(result.file);
+    });
+    if (missing == 0) return;
+    std::cerr << vit::text("missing files: ", vit::with_commas(missing), " of these ",
+                           vit::with_commas(std::ssize(results)), " results\n");
   }
 
   Section matches(const ImageIndex& index, const std::vector<float>& query) const {
@@ -202,8 +214,12 @@ class ImageSearch {
   std::vector<Section> duplicates(const ImageIndex& index) const {
     examples::Progress progress("comparing blocks");
     const auto show = [&](Index done, Index total) { progress.show(done, total); };
+    const auto [groups, missing] = find_copies(index, flags_.rule, show);
+    progress.clear();
+    if (missing > 0)
+      std::cerr << vit::text("missing files: ", vit::with_commas(missing), " left out\n");
     std::vector<Section> sections;
-    for (const auto& group : find_duplicates(index, flags_.rule, show)) {
+    for (const auto& group : groups) {
       const Index number = std::ssize(sections) + 1;
       if (number > flags_.top.value_or(number)) break;
       Section section{.heading = vit::text("Group ", number), .group = number};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <set>
 #include <string>
 #include <string_view>
@@ -13,6 +14,8 @@
 namespace examples {
 
 namespace detail {
+
+inline constexpr std::size_t kMostLabelBytes = 16 << 20;
 
 // A path is the standard library's one converter between encodings that is not deprecated.
 
@@ -68,7 +71,7 @@ inline std::vector<std::string> distinct_labels(const std::vector<std::string>& 
 
 /// A label a line, in UTF-8, or in UTF-16 with a byte order mark.
 inline std::vector<std::string> read_labels(const vit::InputFile& file) {
-  std::string content = file.read_all(16 << 20);
+  std::string content = file.read_all(detail::kMostLabelBytes);
   if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff"))
     content = detail::from_utf16(content, file.path());
   std::vector<std::string> lines;
@@ -83,6 +86,18 @@ inline std::vector<std::string> read_labels(const vit::InputFile& file) {
   std::vector<std::string> labels = distinct_labels(lines);
   vit::require(!labels.empty(), file.path(), " has no labels");
   return labels;
+}
+
+/// The same from a file or from a pipe, which has no size to ask for.
+inline std::vector<std::string> read_labels(const vit::Path& path) {
+  const vit::os::File file = vit::os::open(path, "rb");
+  vit::require_io(file != nullptr, "read", path);
+  std::string bytes(detail::kMostLabelBytes + 1, '\0');
+  bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
+  vit::require_io(std::ferror(file.get()) == 0, "read", path);
+  vit::require(bytes.size() <= detail::kMostLabelBytes, path, " is too long; the limit is ",
+               detail::kMostLabelBytes, " bytes");
+  return read_labels(vit::InputFile(path, bytes));
 }
 
 }  // namespace examples

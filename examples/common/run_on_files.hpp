@@ -49,7 +49,6 @@ class FileRunner {
 
   void run(std::span<const vit::Path> files, Take take) {
     using namespace std::chrono_literals;
-    first_file_ = files.data();
     const vit::Index threads = vit::num_threads();
     const vit::Index micro_batch = micro_batch_size();
     // The files after these are too few to go round, so the threads share each op on them.
@@ -58,9 +57,9 @@ class FileRunner {
     Clock::duration length = 250ms;
     for (vit::Index done = 0; done < std::ssize(files) && !is_stopped();) {
       const vit::Index most = std::min(even - done, 64 * threads * micro_batch);
-      std::vector<FileOutput> outputs =
-          done < even ? run_round(files.subspan(done, most), micro_batch, Clock::now() + length)
-                      : run_batch(files.subspan(done));
+      std::vector<FileOutput> outputs = done < even ? run_round(files.subspan(done, most), done,
+                                                                micro_batch, Clock::now() + length)
+                                                    : run_batch(files.subspan(done), done);
       if (!take(done, outputs)) return;
       done += std::ssize(outputs);
       length = std::min<Clock::duration>(2 * length, 8s);
@@ -80,29 +79,30 @@ class FileRunner {
   }
 
   /// The outputs of the first files: as many micro-batches as are begun by the deadline.
-  std::vector<FileOutput> run_round(std::span<const vit::Path> files, vit::Index micro_batch,
-                                    Clock::time_point deadline) {
+  std::vector<FileOutput> run_round(std::span<const vit::Path> files, vit::Index first,
+                                    vit::Index micro_batch, Clock::time_point deadline) {
     std::vector<FileOutput> outputs(files.size());
     std::atomic<vit::Index> next = 0;
     vit::run_parts(vit::num_threads(), [&](int /*thread*/) {
       while (Clock::now() < deadline && !is_stopped()) {
-        const vit::Index first = next.fetch_add(micro_batch);
-        if (first >= std::ssize(files)) return;
-        std::vector<FileOutput> own = run_batch(files.subspan(first, micro_batch));
-        std::move(own.begin(), own.end(), outputs.begin() + first);
+        const vit::Index at = next.fetch_add(micro_batch);
+        if (at >= std::ssize(files)) return;
+        std::vector<FileOutput> own = run_batch(files.subspan(at, micro_batch), first + at);
+        std::move(own.begin(), own.end(), outputs.begin() + at);
       }
     });
     outputs.resize(std::min(next.load(), std::ssize(files)));
     return outputs;
   }
 
-  std::vector<FileOutput> run_batch(std::span<const vit::Path> files) {
+  /// `first` is the index of `files[0]` among all the files.
+  std::vector<FileOutput> run_batch(std::span<const vit::Path> files, vit::Index first) {
     std::vector<FileOutput> outputs(files.size());
     std::vector<vit::Tensor> inputs(files.size());
     vit::parallel_each(std::ssize(files), [&](vit::Index i) {
       try {
         inputs[i] = model_.preprocess(files[i]);
-        if (options_.on_input) options_.on_input(&files[i] - first_file_, inputs[i]);
+        if (options_.on_input) options_.on_input(first + i, inputs[i]);
       } catch (const vit::Error& error) {
         outputs[i].problem = error.what();
       }
@@ -140,7 +140,6 @@ class FileRunner {
 
   const vit::VisionTransformer& model_;
   Options options_;
-  const vit::Path* first_file_ = nullptr;
   std::mutex gpu_;
 };
 

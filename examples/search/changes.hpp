@@ -15,9 +15,10 @@
 namespace examples {
 
 struct Changes {
-  std::vector<IndexedFile> to_embed{};  ///< new and changed images, in the order of their paths
-  std::vector<bool> to_drop{};          ///< by row: changed and deleted images
-  vit::Index deleted = 0;
+  std::vector<IndexedFile>
+      to_embed{};               ///< new and changed images, in the order of their real paths
+  std::vector<bool> to_drop{};  ///< by row: changed and deleted images, and second names
+  vit::Index deleted = 0;       ///< of those rows, the ones whose paths leave the index
 };
 
 /// The images that the named folders hold now.
@@ -32,23 +33,28 @@ class FolderScan {
     std::map<vit::Path, vit::Index> kept;  // rows, by the folder that may be an unmounted disk
     for (vit::Index row = 0; row < index.size(); ++row) {
       const IndexedFile old = index.file(row);
-      if (const auto found = images_.find(old.path); found != images_.end()) {
+      const std::string real = images_.contains(old.path) ? old.path : real_path(old.path);
+      if (const auto found = images_.find(real); found != images_.end()) {
         Image& now = found->second;
         const bool same =
             now.stamp.size == old.stamp.size && now.stamp.modified == old.stamp.modified;
-        changes.to_drop[row] = !same;
-        now.is_indexed |= same;
-      } else if (is_deleted(old, kept)) {
+        // A row through a link gives way to the real path. Among links, the first row stays.
+        const bool gives_way = now.is_indexed || (now.path == real && old.path != real);
+        changes.to_drop[row] = !same || gives_way;
+        now.is_indexed |= !changes.to_drop[row];
+        if (changes.to_drop[row] && old.path != now.path) ++changes.deleted;
+      } else if (gone_.erase(real) > 0 || is_deleted(old, real, kept)) {
         changes.to_drop[row] = true;
         ++changes.deleted;
       }
     }
+    for (const auto& [path, problem] : gone_) problems_.report(problem);
     for (const auto& [folder, rows] : kept) {
       problems_.report(vit::text(folder, " may be a disk that is not mounted, so its ", rows,
                                  " images stay in the index"));
     }
-    for (const auto& [path, image] : images_) {
-      if (!image.is_indexed) changes.to_embed.push_back({image.stamp, path});
+    for (const auto& [real, image] : images_) {
+      if (!image.is_indexed) changes.to_embed.push_back({image.stamp, image.path});
     }
     return changes;
   }
@@ -58,6 +64,7 @@ class FolderScan {
 
   struct Image {
     IndexedFile::Stamp stamp;
+    std::string path;  ///< the real one if that is in a named folder, or else the first link to it
     bool is_indexed = false;
   };
 
@@ -72,48 +79,83 @@ class FolderScan {
   /// What the paths under a folder start with.
   static std::string prefix(const vit::Path& folder) { return vit::utf8(folder / ""); }
 
+  static bool is_gone(const vit::Path& path) {
+    std::error_code ignored;
+    return symlink_status(path, ignored).type() == std::filesystem::file_type::not_found;
+  }
+
+  /// With links followed as far as they lead, so the file need not exist.
+  static vit::Path resolved(const vit::Path& path) {
+    std::error_code error;
+    const vit::Path real = weakly_canonical(absolute(path, error), error);
+    return error ? path : real;
+  }
+
+  /// The same, but resolving each folder once.
+  std::string real_path(const std::string& name) {
+    const vit::Path file = vit::path_of(name);
+    std::error_code ignored;
+    if (is_symlink(file, ignored)) return vit::utf8(resolved(file));
+    const auto [folder, is_new] = real_folders_.try_emplace(file.parent_path());
+    if (is_new) folder->second = resolved(folder->first);
+    return vit::utf8(folder->second / file.filename());
+  }
+
   /// A folder has one name in the index, however it is typed.
   void add(const vit::Path& named) {
     std::error_code error;
     const vit::Path path = std::filesystem::canonical(named, error);
+    if (error)
+      return add_missing(resolved(named), vit::text("cannot read ", named, ": ", error.message()));
     try {
-      vit::require(!error, "cannot read ", named, ": ", error.message());
-      if (!is_directory(path)) return add_image(path);
+      if (!is_directory(path)) return add_image(path, path.parent_path());
       vit::Skipped skipped;
       const std::vector<vit::Path> found = vit::find_images(path, skipped);
       for (const std::string& problem : skipped.unreadable) problems_.report(problem);
-      for (const vit::Path& file : found) add_image(file);
+      for (const vit::Path& file : found) add_image(file, path);
       if (!std::filesystem::is_empty(path)) searched_.push_back(prefix(path));
       vit::require(!found.empty(), "there are no images in ", named);
     } catch (const vit::Error& problem) {
       problems_.report(problem.what());
-      if (error) missing_.push_back(prefix(weakly_canonical(absolute(named), error)));
+    }
+  }
+
+  void add_missing(const vit::Path& path, const std::string& problem) {
+    missing_.push_back(prefix(path));
+    std::error_code error;
+    if (is_gone(path) && !std::filesystem::is_empty(path.parent_path(), error) && !error) {
+      gone_[vit::utf8(path)] = problem;
+    } else {
+      problems_.report(problem);
     }
   }
 
   /// The stamp is taken before the image is read, so a later change cannot go unseen.
-  void add_image(const vit::Path& file) {
+  void add_image(const vit::Path& file, const vit::Path& named_folder) {
     std::error_code error;
     const auto size = static_cast<std::int64_t>(file_size(file, error));
     const auto modified = error ? FileClock::time_point{} : last_write_time(file, error);
     if (error) return problems_.report(vit::text("cannot read ", file, ": ", error.message()));
-    images_[vit::utf8(file)] = {{size, unix_time(modified), unix_time(FileClock::now())}};
+    const IndexedFile::Stamp stamp{size, unix_time(modified), unix_time(FileClock::now())};
+    const std::string real = real_path(vit::utf8(file));
+    Image& image = images_.try_emplace(real, Image{stamp, vit::utf8(file)}).first->second;
+    if (real.starts_with(prefix(named_folder))) image.path = real;
   }
 
   /// For a file that was not found. Embedding it again is slow, so any doubt keeps its row.
-  bool is_deleted(const IndexedFile& file, std::map<vit::Path, vit::Index>& kept) const {
-    const auto holds = [&](const std::string& folder) { return file.path.starts_with(folder); };
+  bool is_deleted(const IndexedFile& file, const std::string& real,
+                  std::map<vit::Path, vit::Index>& kept) const {
+    const auto holds = [&](const std::string& folder) {
+      return file.path.starts_with(folder) || real.starts_with(folder);
+    };
     if (std::none_of(searched_.begin(), searched_.end(), holds) ||
         std::any_of(missing_.begin(), missing_.end(), holds))
       return false;
 
-    std::error_code error;
-    const auto is_gone = [&](const vit::Path& path) {
-      return symlink_status(path, error).type() == std::filesystem::file_type::not_found;
-    };
-    vit::Path nearest = vit::path_of(file.path);
+    vit::Path nearest = vit::path_of(real);
     if (!is_gone(nearest)) return false;  // as in a hidden or unreadable folder
     while (is_gone(nearest) && nearest.has_relative_path()) nearest = nearest.parent_path();
+    std::error_code error;
     const std::int64_t modified = unix_time(last_write_time(nearest, error));
     if (error) return false;  // as for a link to a disk that is not there
 
@@ -128,9 +170,15 @@ class FolderScan {
   }
 
   Problems& problems_;
-  std::map<std::string, Image> images_;
+  std::map<std::string, Image> images_;  // by real path
+  std::map<vit::Path, vit::Path> real_folders_;
   std::vector<std::string> searched_;  // without empty folders, which may be mount points
+  // Named paths that cannot be reached, as prefixes. They may be disks that are away, so the rows
+  // under them stay, even if a folder above them was searched.
   std::vector<std::string> missing_;
+  // Those of them whose folder holds other things, each with the problem to report unless it turns
+  // out to be a deleted image.
+  std::map<std::string, std::string> gone_;
 };
 
 }  // namespace examples

@@ -87,6 +87,9 @@ struct IndexFolder {
     return lock;
   }
 
+  /// Puts finished `*.next.npy` in the arrays' place, which taking the lock does.
+  void rename_next_arrays() const { lock_arrays(); }
+
   /// What a killed run was writing. Only for the writer, after `lock_arrays`.
   void remove_leftovers() const {
     std::filesystem::remove(next_embeddings());

@@ -59,11 +59,7 @@ class IndexWriter {
 
   /// Takes a flag for each committed row. The other rows are copied, in their order.
   void drop(const std::vector<bool>& dropped) {
-    vit::NpyWriter embeddings(folder_.next_embeddings(), vit::NpyHeader::kFloat32, {width_});
-    vit::NpyWriter files(folder_.next_files(), IndexedFile::dtype(path_bytes_));
-    copy_rows(dropped, embeddings, files);
-    embeddings.commit();
-    swap_in(files);
+    rewrite_arrays(dropped);
     size_ -= std::count(dropped.begin(), dropped.end(), true);
   }
 
@@ -74,7 +70,15 @@ class IndexWriter {
     width_ = width;
     path_bytes_ = 64;
     model_.save(folder_.identity());
-    drop({});
+    rewrite_arrays(/*dropped=*/{});  // with no rows yet
+  }
+
+  void rewrite_arrays(const std::vector<bool>& dropped) const {
+    vit::NpyWriter embeddings(folder_.next_embeddings(), vit::NpyHeader::kFloat32, {width_});
+    vit::NpyWriter files(folder_.next_files(), IndexedFile::dtype(path_bytes_));
+    copy_rows(dropped, embeddings, files);
+    embeddings.commit();
+    swap_in(files);
   }
 
   void append(std::string_view embeddings, std::string_view files) const {
@@ -100,7 +104,7 @@ class IndexWriter {
 
   void swap_in(vit::NpyWriter& files) const {
     files.commit();
-    folder_.lock_arrays();  // which does the renaming
+    folder_.rename_next_arrays();
   }
 
   /// The rows stay the same, so the embeddings need no copy.

@@ -8,7 +8,8 @@
 #include <vit/core/hash.hpp>
 #include <vit/io/safetensors.hpp>
 #include <vit/models/model_files.hpp>
-#include <vit/nn/weights.hpp>
+#include <vit/models/model_folder.hpp>
+#include <vit/models/stored_weights.hpp>
 
 namespace examples {
 namespace {
@@ -22,10 +23,11 @@ std::string hash_of(std::string_view bytes) { return vit::text(std::hex, vit::ha
 
 std::vector<Path> weight_files(const Path& folder) {
   if (exists(folder / vit::kWeightsFile)) return {folder / vit::kWeightsFile};
+  const Path index = folder / vit::kShardIndexFile;
+  if (!exists(index)) vit::detail::refuse_for_lack_of_weights(vit::text(folder));
   std::vector<Path> shards;
-  for (const Path& file : std::filesystem::directory_iterator(folder)) {
-    if (file.extension() == ".safetensors") shards.push_back(file);
-  }
+  for (const std::string& name : vit::detail::shard_names(vit::InputFile(index)))
+    shards.push_back(folder / vit::path_of(name));
   return shards;
 }
 
@@ -75,6 +77,9 @@ std::string hash_of_settings(const Path& folder) {
 }  // namespace
 
 ModelIdentity ModelIdentity::of(std::string name, const Path& folder) {
+  vit::require(!vit::base_model_name(folder), name,
+               " is a PEFT adapter, and an index needs a whole model; save one with PEFT's "
+               "merge_and_unload");
   std::string settings = hash_of_settings(folder);
   return {std::move(name), hash_of_weights(folder), std::move(settings)};
 }

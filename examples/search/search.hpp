@@ -105,7 +105,7 @@ struct DuplicateRule {
 /// The groups of linked rows. Each pair of blocks is one GEMM. `progress` gets the GEMMs done and
 /// their number, on one thread at a time.
 inline std::vector<std::vector<Duplicate>> find_duplicates(
-    const ImageIndex& index, DuplicateRule rule,
+    const ImageIndex& index, DuplicateRule rule, const std::vector<bool>& left_out,
     vit::FunctionRef<void(vit::Index, vit::Index)> progress) {
   constexpr vit::Index kRows = 768;
   const float least = rule.threshold - 1e-5F;  // so that 1 finds identical rows, however they round
@@ -127,10 +127,10 @@ inline std::vector<std::vector<Duplicate>> find_duplicates(
         const float* row = cosines.data() + (a - rows.begin) * columns.size();
         int hits = 0;  // counted first, since this loop vectorises and most rows have none
         for (vit::Index i = 0; i < columns.size(); ++i) hits += row[i] >= least ? 1 : 0;
-        if (hits == 0) continue;
+        if (hits == 0 || left_out[a]) continue;
         for (vit::Index b = std::max(columns.begin, a + 1); b < columns.end; ++b) {
           const float cosine = row[b - columns.begin];
-          if (!(cosine >= least && layouts[a].matches(layouts[b]))) continue;
+          if (!(cosine >= least && !left_out[b] && layouts[a].matches(layouts[b]))) continue;
           const std::lock_guard lock(mutex);
           groups.join(a, b, std::min(cosine, 1.0F));
         }

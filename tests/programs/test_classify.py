@@ -6,6 +6,7 @@ import gzip
 import json
 import math
 import shutil
+import subprocess
 import unittest
 from array import array
 
@@ -199,6 +200,27 @@ class Tests(ProgramTest):
         ):
             (self.folder / "labels.txt").write_bytes(content)
             self.assertEqual(self.answers(*flags, "--labels", "labels.txt"), expected)
+
+    def test_classify_reads_labels_from_a_pipe(self):
+        self.needs_tokenizers()
+        flags = ["--model", MODELS / "clip", IMAGE]
+        process = self.start(*flags, "--labels", "/dev/stdin", stdin=subprocess.PIPE)
+        expected = self.succeed(*flags, *INSECTS)
+        self.assertEqual(process.communicate("ant\nhoney bee\nwasp\n"), (expected, ""))
+
+    def test_classify_takes_brackets_as_typed(self):
+        self.needs_tokenizers()
+        write_png(self.folder / "[2019]" / "a.png", [[1, 2, 3]])
+        (answer,) = self.answers(MODELS / "clip", "--label", "[a,b]", "--label", "[c]", "[2019]")
+        self.assertEqual(answer["file"], "[2019]/a.png")
+        self.assertEqual({entry["label"] for entry in answer["top"]}, {"[a,b]", "[c]"})
+        self.check_refused("not expected: --lable", "--model", MODELS / "clip", "--lable", IMAGE)
+
+    def test_classify_saves_nothing_if_it_cannot_merge_tokens(self):
+        self.needs_tokenizers()
+        flags = ["--model", MODELS / "clip", *INSECTS, "--save", "out", IMAGE]
+        self.check_refused("set_token_merging", *flags, "--merge-tokens", 5)
+        self.assertFalse((self.folder / "out").exists())
 
     def test_classify_names_what_is_wrong_with_labels(self):
         model = ["--model", MODELS / "siglip", IMAGE]

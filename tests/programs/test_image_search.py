@@ -14,7 +14,7 @@ import time
 import unittest
 from array import array
 
-from support import IMAGE, MODELS, ProgramTest, read_tensors, write_png
+from support import FIXTURES, IMAGE, MODELS, ProgramTest, read_tensors, write_png
 
 MODEL = MODELS / "dinov2_backbone"
 WIDTH = 8
@@ -95,11 +95,11 @@ class Tests(ProgramTest):
             self.assertLess(math.dist(rows[name], expected), 1e-5, name)
 
     def put_rows(self, rows):
-        """Makes an index of these embeddings, whose files are /0, /1 and so on."""
+        """Makes an index of these embeddings, whose files are 0, 1 and so on."""
         self.search(IMAGE)
         dtype = [("size", "<i8"), ("modified", "<i8"), ("indexed", "<i8")]
         dtype += [("layout", "|i1", (8, 8)), ("path", "|S8")]
-        records = (struct.pack("<3q64x8s", 0, 0, 0, b"/%d" % i) for i in range(len(rows)))
+        records = (struct.pack("<3q64x8s", 0, 0, 0, b"%d" % i) for i in range(len(rows)))
         write_npy(self.index / "files.npy", dtype, (len(rows),), b"".join(records))
         data = array("f", (value for row in rows for value in row)).tobytes()
         write_npy(self.index / "embeddings.npy", "<f4", (len(rows), len(rows[0])), data)
@@ -113,13 +113,14 @@ class Tests(ProgramTest):
         best = sorted(range(5000), key=lambda row: -dot(rows[row], query))[:20]
         for threads in (1, 3):
             found = self.search("--like", IMAGE, "--top", 20, "--threads", threads)
-            self.assertEqual([each["file"] for each in found], [f"/{row}" for row in best])
+            self.assertEqual([each["file"] for each in found], [str(row) for row in best])
             for each in found:
                 self.assertAlmostEqual(each["score"], dot(rows[each["row"]], query), delta=1e-5)
         self.assertEqual(len(self.search("--like", IMAGE)), 10)
         self.assertEqual(len(self.search("--like", IMAGE, "--top", 9999)), 5000)
+        (self.folder / "4095").touch()
         plain = self.succeed("--model", MODEL, "--index", "index", "--like", IMAGE, "--top", 1)
-        self.assertEqual(plain, " 1.0000  /4095\n")
+        self.assertEqual(plain, " 1.0000  4095\n")
 
     def test_search_by_text_gives_the_cosines_of_transformers(self):
         self.needs_tokenizers()
@@ -146,13 +147,15 @@ class Tests(ProgramTest):
             rows[row] = [math.cos(angle), math.sin(angle)] + [0] * 62
         rows[5] = rows[1600] = rows[3]
         self.put_rows(rows)
+        for row in range(len(rows)):
+            (self.folder / str(row)).touch()
 
         def groups(*flags):
             found = self.search("--duplicates", *flags)
             return [(each["group"], each["row"], each["nearest"]) for each in found]
 
-        same = [(1, 3, "/5"), (1, 5, "/3"), (1, 1600, "/3")]
-        chain = [(2, 767, "/1699"), (2, 1699, "/767"), (2, 768, "/767")]
+        same = [(1, 3, "5"), (1, 5, "3"), (1, 1600, "3")]
+        chain = [(2, 767, "1699"), (2, 1699, "767"), (2, 768, "767")]
         self.assertEqual(groups("--threads", 1), same + chain)
         self.assertEqual(groups("--threads", 3), same + chain)
         self.assertEqual(groups("--threshold", 0.975), same + chain[:2])
@@ -215,6 +218,87 @@ class Tests(ProgramTest):
         self.assertEqual(self.rows(), before)
         self.assertEqual(len(self.search("--like", IMAGE, "--html", "sheet.html")), 5)
         self.assertEqual(self.content("sheet.html").count(b">cannot be read<"), 4)
+
+    def copies(self):
+        found = self.search("--duplicates", "--threshold", 1)
+        return sorted(os.path.relpath(each["file"], self.folder) for each in found)
+
+    def test_search_gives_a_file_with_several_names_one_row(self):
+        self.draw("in/real/a.png", "disk/b.png", "disk/c.png")
+        for link, target in (("a.png", "real/a.png"), ("album", "real"), ("out", "../disk")):
+            (self.folder / "in" / link).symlink_to(target)
+        (self.folder / "in/z.png").symlink_to("../disk/b.png")
+        self.update("in", embedded=3)
+        (self.folder / "disk/c.png").unlink()
+        self.update("in", dropped=1)
+        self.check_holds("in/real/a.png", "in/out/b.png")
+        self.update("in/out", embedded=1, dropped=1)
+        self.update("in")
+        self.check_holds("in/real/a.png", "disk/b.png")
+
+    def test_search_follows_a_folder_that_moved_and_left_a_link(self):
+        self.draw("in/a.png", "in/b.png")
+        self.update("in", embedded=2)
+        (self.folder / "in").rename(self.folder / "disk")
+        (self.folder / "in").symlink_to("disk")
+        (self.folder / "disk/b.png").unlink()
+        self.update("in", embedded=1, dropped=2)
+        self.check_holds("disk/a.png")
+
+    def test_search_never_takes_a_file_for_its_own_copy(self):
+        self.draw("in/a.png")
+        os.link(self.folder / "in/a.png", self.folder / "in/b.png")
+        self.update("in", embedded=2)
+        self.assertEqual(self.copies(), [])
+        shutil.copy2(self.folder / "in/a.png", self.folder / "in/c.png")
+        self.update("in", embedded=1)
+        self.assertIn(self.copies(), (["in/a.png", "in/c.png"], ["in/b.png", "in/c.png"]))
+        (self.folder / "in/c.png").unlink()
+        (self.folder / "in/c.png").symlink_to("a.png")
+        self.assertEqual(self.copies(), [])
+
+    def test_search_counts_missing_files_and_groups_none(self):
+        self.draw("old/a.png", "old/b.png")
+        self.update("old", embedded=2)
+        (self.folder / "old").rename(self.folder / "new")
+        self.update("new", embedded=2)
+        self.assertEqual(self.copies(), [])
+        self.assertIn("missing files: 2 left out", self.said)
+        self.search("--like", IMAGE)
+        self.assertEqual(self.said, "missing files: 2 of these 4 results\n")
+
+    def test_search_drops_no_row_in_a_run_that_is_refused(self):
+        self.draw("in/a.png", "in/b.png")
+        self.update("in", embedded=2)
+        (self.folder / "in/a.png").rename(self.folder / "in/c.png")
+        self.search("in", "--device", "cuda", status=1)
+        self.assertEqual(self.rows().keys(), {"in/a.png", "in/b.png"})
+
+    def test_search_drops_a_deleted_image_that_is_named_again(self):
+        self.draw("in/a.png")
+        self.update("in/a.png", embedded=1)
+        (self.folder / "in/a.png").unlink()
+        self.update("in/a.png", status=1)  # an empty folder may be a mount point
+        (self.folder / "in/notes.txt").touch()
+        self.update("in/a.png", dropped=1)
+        self.update("in/a.png", status=1)
+        self.assertIn("cannot read", self.said)
+
+    def test_search_takes_folder_names_as_typed(self):
+        names = ["[2019]/a.png", "[a,b]/b.png", "-x/c.png"]
+        self.draw(*names)
+        self.refuse("not expected: -x", "-x")
+        self.update("[2019]", "--threads", 1, "[a,b]", "--", "-x", embedded=3)
+        self.assertEqual(self.rows().keys(), set(names))
+
+    def test_search_knows_a_sharded_model_by_the_shards_that_it_lists(self):
+        self.search(IMAGE)
+        model = shutil.copytree(MODEL, self.folder / "sharded")
+        shard = (model / "model.safetensors").rename(model / "one.safetensors")
+        listing = {"weight_map": dict.fromkeys(read_tensors(shard), shard.name)}
+        (model / "model.safetensors.index.json").write_text(json.dumps(listing))
+        shutil.copy(MODELS / "outputs.safetensors", model)
+        self.update(IMAGE, model=model)
 
     def test_search_goes_on_past_bad_files_and_keeps_odd_names(self):
         names = ['in/<b>&"猫".png', "in/two\nlines.png", os.fsdecode(b"in/caf\xe9.png"), "in/ .png"]
@@ -343,6 +427,7 @@ class Tests(ProgramTest):
         self.refuse("cannot write", IMAGE, "--duplicates", "--html", "absent/sheet.html")
         self.refuse("absent.jpg", IMAGE, "--like", "absent.jpg")
         self.refuse("has no text tower", IMAGE, "--text", "a bee")
+        self.refuse("is a PEFT adapter", IMAGE, model=FIXTURES / "adapters/patterns")
         self.assertFalse(self.index.exists())
 
         self.search(IMAGE)
