@@ -12,7 +12,7 @@
 #ifdef VIT_DEFINE_PIXELS
 #include <zlib.h>
 
-#include "vit/image/image_chunks.hpp"
+#include "vit/image/codecs/chunks.hpp"
 #endif
 
 namespace vit {
