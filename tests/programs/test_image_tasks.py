@@ -38,7 +38,7 @@ class Tests(ProgramTest):
         return json.loads(self.succeed(*flags, program="classify"))
 
     def test_image_train_regression_gives_the_users_units_and_keeps_its_head(self):
-        self.label("grams,share", lambda red, green: f"{9000 + red},{green / 1e5}")
+        self.label("grams,share", lambda red, green: f"{9000.5 + red},{green / 1e5}")
         output = self.succeed(*SCRATCH, "--out", "run")
         for line in ("resize  stretch", "augment none", "source  data/labels.csv"):
             self.assertIn(line, output)
@@ -51,11 +51,11 @@ class Tests(ProgramTest):
         self.assertAlmostEqual(float(scored[1]), float(trained[1]), delta=2e-4)
         self.assertIn("guessing the training mean", scores)
 
-        self.label("grams,share", lambda red, green: f"{9001 + red},{green / 1e5}")
+        self.label("grams,share", lambda red, green: f"{9001.5 + red},{green / 1e5}")
         self.check_refused("cannot resume", *SCRATCH, "--out", "run", "--resume")
 
         idle = [*DATA, "--model", "run", "--epochs", 1, "--lr", 1e-9, "--head-lr", 1e-9]
-        self.label("share,grams", lambda red, green: f"{green / 1e5},{red}")
+        self.label("share,grams", lambda red, green: f"{green / 1e5},{red + 0.5}")
         self.assertIn("start   run\n", self.succeed(*idle, "--out", "same"))
         self.assertAlmostEqual(self.answer("same")["values"][0], grams, delta=0.1)
         self.label("share,grams", lambda red, green: f"{int(red > 99)},{int(green > 99)}")

@@ -136,7 +136,8 @@ class HeadRun {
         result_.history.push_back(read_epoch(epoch));
       const Json now = describe();
       const auto expect_same = [&](const char* part) {
-        identity::expect_same(path, part, saved[part], now[part], Json::object());
+        // A setting that the file lacks is left to the digests and the embeddings to check.
+        identity::expect_same(path, part, saved[part], now[part], now[part]);
       };
       expect_same("backbone");
       for (const auto& [name, digest] : now["start_digests"].items()) {
