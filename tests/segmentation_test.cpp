@@ -220,7 +220,8 @@ TEST_CASE("segmentation skips an update whose pixels are all ignored", "[device]
     Trainer(model, task, recipe).fit(data, {.quiet = true});
     return doubles(all_values(model));
   };
-  CHECK(trained_on(both) == trained_on(Subset(both, 0, 1)));
+  const auto on_both = trained_on(both);  // which may skip the test, so not inside the check
+  CHECK(on_both == trained_on(Subset(both, 0, 1)));
   CHECK_FAILS(trained_on(Subset(both, 1, 2)), "every pixel of the training set is ignored");
   masks.data()[40] = 3;
   CHECK_FAILS(trained_on(both), "the mask of sample 1: label 3 is out of range for 3 classes");
