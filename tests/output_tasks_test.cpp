@@ -105,6 +105,7 @@ TEST_CASE("the losses of tags and numbers give their gradients on bare logits, i
     }
     std::vector<TaskLoss> results(4);
     std::vector<std::thread> threads;
+    threads.reserve(results.size());
     for (TaskLoss& result : results)
       threads.emplace_back([&, out = &result] { *out = task->loss(logits, targets, 5); });
     for (std::thread& thread : threads) thread.join();
@@ -127,7 +128,7 @@ TEST_CASE("tags and numbers are learnt, saved with their meaning, and resumed ex
     std::atomic<bool> stop = false;
     VisionTransformer model = two_output_model();
     place(model);
-    const FitResult result =
+    FitResult result =
         Trainer(model, task, {.epochs = 5, .batch_size = 12, .lr = 2e-2})
             .fit(train, test,
                  {.out = folder / out,

@@ -57,8 +57,10 @@ class ClipModel final : public SubwordModel {
     }
     merges_.reserve(files.merges.size());
     int rank = 0;
-    for (const auto& [left, right] : files.merges)
-      merges_[pair_key(id_of(left), id_of(right))] = {.rank = rank++, .id = id_of(left + right)};
+    for (const auto& [left, right] : files.merges) {
+      const std::uint64_t pair = pair_key(id_of(left), id_of(right));
+      merges_[pair] = {.rank = rank++, .id = id_of(left + right)};
+    }
   }
 
   std::string normalize(std::string_view text) const override {

@@ -19,7 +19,7 @@ void merge_rows(MatrixOf<T> to, Matrix weight, Matrix b, Matrix a, float scale, 
   for (Index i = 0; i < kMergedRows; ++i) row[i] = std::min(rows.begin + i, rows.end - 1);
   for_each_vec(weight.row_stride, [=](Index column, auto lanes) VIT_INLINE_LAMBDA {
     Vec sums[kMergedRows];
-    VIT_UNROLL for (Index i = 0; i < kMergedRows; ++i) sums[i] = 0.0F;
+    VIT_UNROLL for (Vec& sum : sums) sum = 0.0F;
     for (Index k = 0; k < b.row_stride; ++k) {
       const Vec of_a = load(a.row(k) + column, lanes);
       VIT_UNROLL for (Index i = 0; i < kMergedRows; ++i) {
