@@ -116,6 +116,7 @@ void tokenizer(std::string_view bytes) {
   for (const Tokenizer& one : intact) may_fail([&] { one.encode(bytes, 64); });
   if (bytes.starts_with("#version")) load("clip", "merges.txt").encode(bytes, 64);
   Json document = parse_json(bytes, "input");
+  if (!document.is_object()) return;
   const std::string file = document["file"].is_string() ? document["file"] : "";
   if (folders.contains(document["folder"]) && file.ends_with(".json"))
     load(document["folder"], file).encode("A cat's <b> </s> <|endoftext|>", 64);

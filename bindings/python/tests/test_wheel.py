@@ -33,13 +33,24 @@ METHODS = ("logits", "scores", "embed", "features", "preprocess")
 linux_only = unittest.skipUnless(sys.platform == "linux", "needs Linux")
 
 
-def reference(name, file="outputs.safetensors"):
-    """What transformers or timm gave for rgb.png."""
-    content = (MODELS / file).read_bytes()
+def read_tensors(file):
+    content = file.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
-    entry = json.loads(content[8:start])[name]
-    begin, end = entry["data_offsets"]
-    return np.frombuffer(content[start + begin : start + end], "<f4").reshape(entry["shape"])
+    return {
+        name: np.frombuffer(content[start:][slice(*entry["data_offsets"])], "<f4").reshape(
+            entry["shape"]
+        )
+        for name, entry in json.loads(content[8:start]).items()
+    }
+
+
+REFERENCES = read_tensors(MODELS / "outputs.safetensors")
+REFERENCES |= read_tensors(MODELS / "encoder_outputs.safetensors")
+
+
+def reference(name):
+    """What transformers or timm gave for rgb.png."""
+    return REFERENCES[name]
 
 
 def assert_close(actual, expected):
@@ -95,8 +106,11 @@ class Outputs(Case):
                 model = vit_engine.load(MODELS / name)
                 output = model.logits if model.labels else model.embed
                 assert_close(model.preprocess([PNG]), reference(f"{name}.images"))
-                assert_close(model.features([PNG]), reference(f"{name}.features"))
-                assert_close(output([PNG]), reference(f"{name}.output"))
+                methods = {"features": model.features, "embedding": model.embed, "output": output}
+                kept = [key for key in methods if f"{name}.{key}" in REFERENCES]
+                self.assertGreaterEqual(len(kept), 2)
+                for key in kept:
+                    assert_close(methods[key]([PNG]), reference(f"{name}.{key}"))
 
     def test_classify_ranks_the_softmax(self):
         expected = np.exp(reference("vit.output")[0])
@@ -405,10 +419,12 @@ class Contents(unittest.TestCase):
         files = [f for f in importlib.metadata.files("vit-engine") if f.suffix != ".pyc"]
         package = {f.name for f in files if not f.parts[0].endswith(".dist-info")}
         module = Path(vit_engine._core.__file__).name
-        self.assertEqual(package, {"__init__.py", "_inputs.py", "_core.pyi", "py.typed", module})
+        python = {"__init__.py", "_inputs.py", "_core.pyi", "py.typed"}
+        self.assertEqual(package, python | {module, "libsentencepiece.so.0"})
         self.assertEqual(
             {f.parts[2] for f in files if f.parts[1] == "licenses"},
-            {"LICENSE", "eigen", "nanobind", "nlohmann_json", "robin_map", "stb"},
+            {"LICENSE", "eigen", "nanobind", "nlohmann_json", "robin_map", "stb"}
+            | {"sentencepiece", "utf8proc"},
         )
         self.assertLess(sum(f.size or 0 for f in files), 10e6)
 
@@ -433,13 +449,13 @@ class Text(Case):
     def test_texts_and_labels_give_what_transformers_gives(self):
         texts = ["a photo of a ant.", "a photo of a honey bee.", "a photo of a wasp.", ""]
         for name in ("clip", "siglip"):
-            expected = reference(f"{name}.texts", "encoder_outputs.safetensors")[:4]
+            expected = reference(f"{name}.texts")[:4]
             encoder = vit_engine.load_text(MODELS / name)
             assert_close(encoder.embed(texts * 20), np.tile(expected, (20, 1)))
             assert_close(encoder.embed(texts[1]), expected[1])
             self.assertEqual(encoder.embed([]).shape, (0, expected.shape[1]))
 
-            logits = reference(f"{name}.zero_shot", "encoder_outputs.safetensors")
+            logits = reference(f"{name}.zero_shot")
             model = vit_engine.load(MODELS / name, labels=["ant", "honey bee", "wasp"])
             assert_close(model.logits([PNG]), logits)
             self.assertEqual(model.classify(PNG)[0].label, model.labels[logits.argmax()])
