@@ -29,7 +29,7 @@ VisionTransformer dropping_model(const ViTConfig& config) {
   return model;
 }
 
-const ViTConfig kVariants[] = {
+const std::vector<ViTConfig> kVariants{
     variant(Pooling::class_token, true, 0), variant(Pooling::class_and_mean, true, 2),
     variant(Pooling::mean, false, 0), variant(Pooling::attention, false, 1)};
 
