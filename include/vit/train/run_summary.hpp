@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "vit/nn/lora.hpp"
 #include "vit/train/fit.hpp"
 #include "vit/train/task.hpp"
 
